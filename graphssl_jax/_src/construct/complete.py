@@ -1,0 +1,59 @@
+"""Complete graphs."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.construct import distances, kernels
+from graphssl_jax._src.construct.distances import Metric
+from graphssl_jax._src.construct.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.construct.matrices import all_pairs_graph
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph
+
+_RIM_NEIGHBOR = 10
+
+
+def complete_graph(
+    x: ArrayLike, *, bandwidth: ArrayLike | None = None, kernel: Kernel = gaussian_kernel, metric: Metric = "euclidean"
+) -> Graph:
+    """Joins every pair of points, without self-loops. Its products are dense matrix products.
+
+    The weights can be differentiated by `x` and `bandwidth`. Limited to 20,000 points.
+
+    Args:
+        x: `[n, d]`.
+        bandwidth: σ, one number or `float[d]`. Left out, each point has σᵢ² = rᵢ²/8, with rᵢ the
+            distance to its tenth neighbour that is not a twin, and an edge takes the mean of its ends'
+            weights.
+        kernel: Maps (d/σ)² to a weight, elementwise.
+        metric: As in `nearest_neighbors`.
+
+    >>> print(gs.complete_graph([[0.0], [2.0]], bandwidth=2.0).weights.round(4))
+    [0.6065]
+    """
+    x = distances.as_points("x", x, metric)
+    checks.require_dense_size("complete_graph", len(x), "Use knn_graph")
+    scaled = _scaled_distances(x, kernels.as_bandwidth(bandwidth, x), metric)
+    return kernels.checked_weights(_all_pairs_graph(kernels.apply_kernel(kernel, scaled), self_loops=False))
+
+
+_all_pairs_graph = jax.jit(all_pairs_graph, static_argnames="self_loops")
+
+
+@functools.partial(jax.jit, static_argnames="metric")
+def _scaled_distances(x: Array, bandwidth: Array | None, metric: Metric) -> Array:
+    def measure(points: Array, scale: Array) -> Array:
+        # Centring first keeps the rounding of the scaled points small beside their distances.
+        return distances.all_squared_distances((points - lax.stop_gradient(points.mean(axis=0))) * scale)
+
+    squared = kernels.scaled_distances(x, bandwidth, metric, measure)
+    if bandwidth is not None:
+        # The diagonal is dropped later, but a kernel with a pole at zero would leave NaN gradients there.
+        return jnp.where(jnp.eye(len(x), dtype=bool), 1, squared)
+    _, nearest = lax.top_k(jnp.where(squared > 0, -lax.stop_gradient(squared), -jnp.inf), min(_RIM_NEIGHBOR, len(x)))
+    rim = jnp.take_along_axis(squared, nearest, axis=1).max(axis=1, keepdims=True)
+    return jnp.where(jnp.eye(len(x), dtype=bool), 1, kernels.relative_to_rim(squared, rim))

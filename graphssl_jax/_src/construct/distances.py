@@ -1,0 +1,68 @@
+"""Distances by direct differences, which stay exact far from the origin."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.numerics import inverse_power_of_two, safe_rsqrt, take
+
+Metric = Literal["euclidean", "cosine"]
+
+# The most numbers in one temporary block.
+BLOCK_SIZE = 2**23
+
+
+def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = None) -> Array:
+    if metric not in ("euclidean", "cosine"):
+        raise ValueError(f"metric is {metric!r}, but it must be 'euclidean' or 'cosine'.")
+    x = checks.as_finite(name, x)
+    meaning = "a row of features for each point; write x[:, None] for a single feature"
+    checks.require_shape(name, x, (None, width), meaning if width is None else "as many features as x")
+    checks.as_size(f"the number of rows in {name}", len(x), maximum=checks.MAX_NODES)
+    checks.as_size(f"the number of features in {name}", x.shape[1])
+    return x
+
+
+def embed(x: Array, metric: Metric) -> Array:
+    """Maps points to where Euclidean distance orders them as `metric` does."""
+    if metric == "euclidean":
+        return x
+    x = x * inverse_power_of_two(jnp.abs(x).max(axis=1, keepdims=True))
+    squared_norms = (x * x).sum(axis=1, keepdims=True)
+    # A zero vector gets an axis of its own, at right angles to every other point.
+    return jnp.concatenate([x * safe_rsqrt(squared_norms), (squared_norms == 0).astype(x.dtype)], axis=1)
+
+
+def safe_scale(*points: Array) -> Array:
+    """Returns an exact factor that keeps squared distances from overflowing or underflowing."""
+    return inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
+
+
+def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Array) -> Array:
+    """Returns |scale · (queries[i] - x[indices[i, j]])|², in O(m·d) memory, under `grad` too."""
+
+    @jax.checkpoint
+    def column(ids: Array) -> Array:
+        return (((queries - take(x, ids)) * scale) ** 2).sum(axis=1)
+
+    return lax.map(column, indices.T).T
+
+
+@jax.custom_jvp
+def all_squared_distances(x: Array) -> Array:
+    """Returns the squared distances between all rows of `x`, in O(n²) memory, under `grad` too."""
+    rows = max(1, min(len(x), BLOCK_SIZE // x.size))
+    return lax.map(jax.checkpoint(lambda row: ((row - x) ** 2).sum(axis=1)), x, batch_size=rows)
+
+
+@all_squared_distances.defjvp
+def _all_squared_distances_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The derivative loses only first-order digits to cancellation, so a matrix product is safe here.
+    (x,), (x_dot,) = primals, tangents
+    centred = x - x.mean(axis=0)
+    half = (centred * x_dot).sum(axis=1) - jnp.matmul(centred, x_dot.T, precision="highest")
+    return all_squared_distances(x), 2 * (half + half.T)

@@ -1,0 +1,95 @@
+"""k-nearest-neighbour graphs."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.construct import distances, kernels
+from graphssl_jax._src.construct.distances import Metric
+from graphssl_jax._src.construct.edges import merged_graph
+from graphssl_jax._src.construct.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.construct.neighbors import Neighbors, as_neighbor_count, search
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph
+
+
+def knn_graph(
+    x: ArrayLike,
+    *,
+    k: int | None = None,
+    bandwidth: ArrayLike | None = None,
+    kernel: Kernel = gaussian_kernel,
+    metric: Metric = "euclidean",
+    mutual: bool = False,
+    neighbors: Neighbors | ArrayLike | None = None,
+) -> Graph:
+    """Joins each point to its `k` nearest, in an undirected graph without self-loops.
+
+    The weights can be differentiated by `x` and `bandwidth`. Under `jit` the graph has n·k edge
+    slots, some of them padding.
+
+    Args:
+        x: `[n, d]`.
+        k: Left out, 10, or all of `neighbors`.
+        bandwidth: σ, one number or `float[d]`. It shapes the weights, not the choice of neighbours.
+            Left out, each point has σᵢ² = rᵢ²/8, with rᵢ the distance to its k-th neighbour. With the
+            Gaussian that gives Wᵢⱼ = exp(-4d²/rᵢ²), and A = (W + Wᵀ)/2 halves the one-way edges.
+        kernel: Maps (d/σ)² to a weight, elementwise.
+        metric: As in `nearest_neighbors`.
+        mutual: Keep an edge only if each end lists the other, rather than either.
+        neighbors: An earlier search, or its `int[n, k]` indices. Distances still come from `x`.
+            Entries of -1, and a point listed as its own neighbour, are skipped.
+
+    >>> graph = gs.knn_graph([[0.0], [1.0], [3.0]], k=1, kernel=gs.binary_kernel)
+    >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
+    ([0, 1], [1, 2], [1.0, 1.0])
+    """
+    x = distances.as_points("x", x, metric)
+    bandwidth = kernels.as_bandwidth(bandwidth, x)
+    if neighbors is None:
+        k = as_neighbor_count(10 if k is None else k, len(x), is_self=True)
+        checks.as_size("n * k, the number of edges,", len(x) * k, maximum=checks.MAX_EDGES)
+        indices = search(lax.stop_gradient(x), None, k, metric)
+    else:
+        indices = _given_indices(neighbors, len(x), k)
+    weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
+    halve_one_way = bandwidth is None and kernel is gaussian_kernel
+    graph = merged_graph(
+        np.repeat(np.arange(len(x), dtype=np.int32), indices.shape[1])
+        if checks.is_concrete(indices)
+        else jnp.arange(indices.size, dtype=jnp.int32) // indices.shape[1],
+        indices.ravel(),
+        (weights / 2 if halve_one_way else weights).ravel(),
+        num_nodes=len(x),
+        directed=False,
+        merge="sum" if halve_one_way else "mean",
+        only_repeated=mutual,
+    )
+    return kernels.checked_weights(graph)
+
+
+def _given_indices(neighbors: Neighbors | ArrayLike, num_points: int, k: int | None) -> Any:
+    """Returns the first `k` usable neighbours of each point, with `num_points` for a missing one."""
+    indices = checks.as_array(neighbors.indices if isinstance(neighbors, Neighbors) else neighbors)
+    checks.require_shape("neighbors", indices, (num_points, None), "a row of neighbours for each row of x")
+    indices = checks.as_ids("neighbors", indices, start=-1, stop=num_points)
+    k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
+    xp: Any = np if isinstance(indices, np.ndarray) else jnp
+    skipped = (indices < 0) | (indices == xp.arange(num_points)[:, None])
+    order = xp.argsort(skipped, axis=1, stable=True)[:, :k]
+    return xp.take_along_axis(xp.where(skipped, num_points, indices), order, axis=1)
+
+
+@functools.partial(jax.jit, static_argnames="metric")
+def _scaled_distances(x: Array, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
+    squared = kernels.scaled_distances(
+        x, bandwidth, metric, lambda points, scale: distances.listed_squared_distances(points, points, indices, scale)
+    )
+    if bandwidth is not None:
+        return squared
+    return kernels.relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=indices < len(x), initial=0))

@@ -1,0 +1,131 @@
+"""Conversions to and from dense and SciPy sparse matrices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from graphssl_jax._src.construct.edges import from_edges
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph, both_directions, require_graph, require_weights, with_layouts
+from graphssl_jax._src.core.layout import DenseLayout
+
+# Kernel matrices are often symmetric only up to rounding.
+_SYMMETRY_TOLERANCE = 1e-4
+
+
+def from_scipy(matrix: Any, *, directed: bool | None = None) -> Graph:
+    """Builds a graph from a square SciPy sparse matrix. Cannot be traced.
+
+    Args:
+        matrix: A. Its stored entries become edges, explicit zeros too.
+        directed: Left out, the graph is undirected if the matrix is symmetric.
+    """
+    if not scipy.sparse.issparse(matrix):
+        raise TypeError(f"matrix has type {type(matrix).__name__}, but must be SciPy sparse. Use from_dense.")
+    _require_square(matrix)
+    entries = scipy.sparse.coo_array(matrix, copy=True)
+    entries.sum_duplicates()
+    require_weights("matrix.data", entries.data)
+    directed = resolve_directed(entries.row, entries.col, entries.data, entries.shape[0], directed)
+    return from_edges(entries.row, entries.col, entries.data, num_nodes=entries.shape[0], directed=directed)
+
+
+def resolve_directed(senders: Any, receivers: Any, weights: Any, num_nodes: int, directed: bool | None) -> bool:
+    """Decides whether concrete matrix entries are directed, and refuses to call asymmetric ones undirected."""
+    if directed:
+        return True
+    matrix = scipy.sparse.csr_array((np.asarray(weights, float), (senders, receivers)), shape=(num_nodes, num_nodes))
+    rows, columns = (abs(matrix - matrix.T) > _SYMMETRY_TOLERANCE * (matrix + matrix.T)).nonzero()
+    if len(rows) and directed is not None:
+        i, j = rows[0], columns[0]
+        raise ValueError(
+            f"directed is False, but the weight of {i} → {j} is {matrix[i, j]} and that of {j} → {i} is "
+            f"{matrix[j, i]}. Leave directed out, and pass the graph to symmetrize."
+        )
+    return len(rows) > 0
+
+
+def to_scipy(graph: Graph) -> Any:
+    """Returns A as a `scipy.sparse.csr_array` of n rows, padding nodes included. Cannot be traced."""
+    rows, columns, edges = host_entries(graph)
+    return scipy.sparse.csr_array((np.asarray(graph.weights)[edges], (rows, columns)), shape=(graph.num_nodes,) * 2)
+
+
+def host_entries(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the row, column and edge of each real entry of A."""
+    require_graph(graph)
+    rows, columns, edges = np.asarray(graph.senders), np.asarray(graph.receivers), np.arange(graph.num_edges)
+    if not graph.directed:
+        rows, columns, edges = both_directions(rows, columns, graph.num_nodes)
+    real = rows < graph.num_nodes
+    return rows[real], columns[real], edges[real]
+
+
+def from_dense(matrix: ArrayLike, *, directed: bool | None = None) -> Graph:
+    """Builds a graph from `matrix[n, n]`, whose non-zero entries become edges.
+
+    A traced matrix makes every entry an edge, with dense products, and is undirected unless
+    `directed=True`. If it is then not symmetric, `directed=False` takes (A + Aᵀ)/2, and leaving
+    `directed` out gives NaN weights.
+
+    Args:
+        matrix: A.
+        directed: Left out, the graph is undirected if the matrix is symmetric.
+    """
+    matrix = checks.as_float("matrix", matrix) if not isinstance(matrix, np.ndarray) else matrix
+    _require_square(matrix)
+    if checks.is_concrete(matrix):
+        require_weights("matrix", matrix)
+        host = np.asarray(matrix)
+        rows, columns = np.nonzero(host)
+        directed = resolve_directed(rows, columns, host[rows, columns], len(host), directed)
+        return from_edges(rows, columns, host[rows, columns], num_nodes=len(host), directed=directed)
+    size = len(matrix)
+    checks.require_dense_size("A traced from_dense", size, "Use from_edges")
+    if directed:
+        edges = jnp.arange(size * size, dtype=jnp.int32).reshape(size, size)
+        layouts = DenseLayout(edges), DenseLayout(edges.T)
+        return with_layouts(edges.ravel() // size, edges.ravel() % size, matrix.ravel(), layouts, num_nodes=size)
+    if directed is None:
+        symmetric = jnp.all(jnp.abs(matrix - matrix.T) <= _SYMMETRY_TOLERANCE * (matrix + matrix.T))
+        matrix = matrix * jnp.where(symmetric, 1, jnp.nan)
+    return all_pairs_graph(matrix, self_loops=True)
+
+
+def all_pairs_graph(matrix: Array, *, self_loops: bool) -> Graph:
+    """Returns the undirected graph of (matrix + matrixᵀ)/2, with an edge for every pair and dense products."""
+    # Edge e joins node e % n to the one e // n + first_gap further round a ring. Unlike the order of a
+    # triangle's rows, this has a closed form in both directions.
+    size, first_gap = len(matrix), 0 if self_loops else 1
+    num_edges = size * (size - 1) // 2 + size * self_loops
+    edges, nodes = jnp.arange(num_edges, dtype=jnp.int32), jnp.arange(size, dtype=jnp.int32)
+    start, stop = edges % size, (edges % size + edges // size + first_gap) % size
+    forward = ((nodes - nodes[:, None]) % size - first_gap) * size + nodes[:, None]
+    slots = jnp.minimum(forward, forward.T)
+    layout = DenseLayout(jnp.where(slots < 0, num_edges, slots))
+    weights = ((matrix + matrix.T) / 2)[start, stop]
+    return with_layouts(jnp.minimum(start, stop), jnp.maximum(start, stop), weights, (layout,), num_nodes=size)
+
+
+def to_dense(graph: Graph) -> Array:
+    """Returns A as `float[n, n]`. Limited to 20,000 nodes."""
+    require_graph(graph)
+    checks.require_dense_size("to_dense", graph.num_nodes, "Use to_scipy, or multiply by adjacency(graph)")
+    return _to_dense(graph)
+
+
+@jax.jit
+def _to_dense(graph: Graph) -> Array:
+    matrix = jnp.zeros((graph.num_nodes,) * 2, graph.weights.dtype)
+    matrix = matrix.at[graph.senders, graph.receivers].add(graph.weights, mode="drop")
+    return matrix if graph.directed else matrix + jnp.triu(matrix, 1).T
+
+
+def _require_square(matrix: Any) -> None:
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"matrix has shape {matrix.shape}, but must be square. For points, use knn_graph.")

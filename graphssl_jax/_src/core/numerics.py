@@ -1,0 +1,55 @@
+"""Elementwise helpers whose values and derivatives stay finite at zero."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def safe_divide(numerator: Array | float, denominator: Array) -> Array:
+    """Divides, giving zero where the denominator is zero."""
+    nonzero = denominator != 0
+    return jnp.where(nonzero, _divide(numerator, jnp.where(nonzero, denominator, 1)), 0)
+
+
+@jax.custom_jvp
+def _divide(numerator: Array | float, denominator: Array) -> Array:
+    return numerator / denominator
+
+
+@_divide.defjvp
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # JAX's own rule squares the denominator, which leaves float32 below 1e-19.
+    quotient = _divide(*primals)
+    return quotient, _divide(tangents[0] - quotient * tangents[1], primals[1])
+
+
+def safe_sqrt(x: Array) -> Array:
+    nonzero = x != 0
+    return jnp.where(nonzero, jnp.sqrt(jnp.where(nonzero, x, 1)), 0)
+
+
+def safe_rsqrt(x: Array) -> Array:
+    return safe_divide(1.0, safe_sqrt(x))
+
+
+def inverse_power_of_two(x: Array) -> Array:
+    """Returns a constant near `1 / x` that rescales without rounding."""
+    _, exponent = jnp.frexp(jax.lax.stop_gradient(x))
+    info = jnp.finfo(x.dtype)
+    biased = jnp.clip(info.maxexp - 1 - exponent, 1, 2 * info.maxexp - 2).astype(f"int{info.bits}")
+    return jax.lax.bitcast_convert_type(biased << info.nmant, x.dtype)
+
+
+def take(x: Array, ids: Array) -> Array:
+    """Gathers rows. Ids past the end, such as padding, read the last row."""
+    return x.at[ids].get(mode="clip", wrap_negative_indices=False)
+
+
+def take_or_zero(x: Array, ids: Array) -> Array:
+    """Gathers rows. Ids past the end, such as padding, read zeros and get no gradient."""
+    return take(jnp.concatenate([x, jnp.zeros((1, *x.shape[1:]), x.dtype)]), ids)
+
+
+def by_row(values: Array, like: Array) -> Array:
+    """Reshapes one value a row so that it broadcasts against `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))

@@ -1,0 +1,18 @@
+"""Frozen dataclasses that JAX can transform."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def pytree_dataclass(cls: type[T]) -> type[T]:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def static(**options: Any) -> Any:
+    """Marks a field as part of the pytree's structure."""
+    return dataclasses.field(metadata={"static": True}, **options)

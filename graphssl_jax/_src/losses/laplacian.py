@@ -1,0 +1,163 @@
+"""Losses that ask values to be smooth over a graph."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph, real_weights, require_graph, require_undirected
+from graphssl_jax._src.core.numerics import by_row, safe_rsqrt, take_or_zero
+from graphssl_jax._src.core.operators import degrees
+from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.propagation.spreading import as_alpha
+
+
+def laplacian_loss(graph: Graph, values: ArrayLike, *, normalized: bool = False) -> Array:
+    """Returns tr(FᵀLF) = Σ wᵢⱼ |fᵢ - fⱼ|², a sum over the edges with each counted once.
+
+    Args:
+        graph: Any graph. A directed one counts as A + Aᵀ.
+        values: `float[n, ...]`.
+        normalized: Whether to divide each fᵢ by √dᵢ first. Isolated nodes add nothing.
+
+    >>> float(gs.laplacian_loss(gs.from_edges([0], [1], [2.0], num_nodes=3), [1.0, 3.0, 5.0]))
+    8.0
+    """
+    return _total_loss(graph, _as_values(graph, "values", values), normalized)
+
+
+def laplacian_loss_per_edge(graph: Graph, values: ArrayLike, *, normalized: bool = False) -> Array:
+    """Returns the terms of `laplacian_loss`, `float[E]`, in the order of `graph.senders`."""
+    return _edge_losses(graph, _as_values(graph, "values", values), normalized)
+
+
+def spreading_loss(graph: Graph, values: ArrayLike, targets: ArrayLike, *, alpha: float | Array = 0.9) -> Array:
+    """Returns α tr(Fᵀ(I - S)F) + (1 - α)|F - Y|², which `label_spreading` minimises.
+
+    Args:
+        graph: An undirected graph.
+        values: F, `float[n, ...]`.
+        targets: Y, of the same shape, with zeros in the unlabelled rows.
+        alpha: As in `label_spreading`.
+    """
+    require_undirected(graph, "spreading_loss")
+    values, targets = _as_values(graph, "values", values), _as_values(graph, "targets", targets)
+    checks.require_shape("targets", targets, values.shape, "that of values")
+    return _spreading_loss(graph, values, targets, as_alpha(alpha))
+
+
+@pytree_dataclass
+class EdgeBatch:
+    """Edges drawn by `edge_batch`. Each field has one entry for each draw.
+
+    Attributes:
+        senders: Valid node ids, so that they can index features.
+        receivers: Likewise.
+        weights: Edge weights times E / batch_size. A draw that hit padding has weight zero.
+        sender_degrees: Degrees in the whole graph.
+        receiver_degrees: Likewise.
+    """
+
+    senders: Array
+    receivers: Array
+    weights: Array
+    sender_degrees: Array
+    receiver_degrees: Array
+
+
+def edge_batch(key: Array, graph: Graph, *, batch_size: int, degrees: ArrayLike | None = None) -> EdgeBatch:
+    """Draws edges uniformly, with replacement, for `batch_laplacian_loss`.
+
+    Args:
+        key: A PRNG key.
+        graph: Any graph.
+        batch_size: The number of draws.
+        degrees: `gs.degrees(graph)`. Given these, a draw takes no time that grows with the graph.
+    """
+    require_graph(graph)
+    if degrees is not None:
+        degrees = _as_values(graph, "degrees", degrees)
+    return _edge_batch(key, graph, degrees, checks.as_size("batch_size", batch_size))
+
+
+def batch_laplacian_loss(
+    batch: EdgeBatch, sender_values: ArrayLike, receiver_values: ArrayLike, *, normalized: bool = False
+) -> Array:
+    """Returns an unbiased estimate of the whole graph's `laplacian_loss`, and so of its gradient.
+
+    Args:
+        batch: From `edge_batch`.
+        sender_values: `float[batch_size, ...]`, such as `network(x[batch.senders])`.
+        receiver_values: The same for `batch.receivers`.
+        normalized: As in `laplacian_loss`.
+    """
+    left, right = checks.as_float("sender_values", sender_values), checks.as_float("receiver_values", receiver_values)
+    checks.require_shape("sender_values", left, (len(batch.weights), ...), "one row for each edge of the batch")
+    checks.require_shape("receiver_values", right, left.shape, "that of sender_values")
+    return _batch_loss(batch, left, right, normalized)
+
+
+def _as_values(graph: Graph, name: str, values: ArrayLike) -> Array:
+    require_graph(graph)
+    values = checks.as_float(name, values)
+    checks.require_shape(name, values, (graph.num_nodes, ...), "one row for each node")
+    return values
+
+
+def _undirected_degrees(graph: Graph) -> Array:
+    return degrees(graph) + degrees(graph, incoming=True) if graph.directed else degrees(graph)
+
+
+def _normalize(values: Array, degree: Array) -> Array:
+    return values * by_row(safe_rsqrt(degree), values)
+
+
+def _weighted_gaps(weights: Array, left: Array, right: Array) -> Array:
+    return weights * ((left - right) ** 2).sum(axis=tuple(range(1, left.ndim)))
+
+
+@functools.partial(jax.jit, static_argnames="normalized")
+def _edge_losses(graph: Graph, values: Array, normalized: bool) -> Array:
+    if normalized:
+        values = _normalize(values, _undirected_degrees(graph))
+    return _weighted_gaps(
+        real_weights(graph), take_or_zero(values, graph.senders), take_or_zero(values, graph.receivers)
+    )
+
+
+@functools.partial(jax.jit, static_argnames="normalized")
+def _total_loss(graph: Graph, values: Array, normalized: bool) -> Array:
+    return _edge_losses(graph, values, normalized).sum()
+
+
+@jax.jit
+def _spreading_loss(graph: Graph, values: Array, targets: Array, alpha: Array) -> Array:
+    values, targets = (jnp.where(by_row(graph.node_mask, x), x, 0) for x in (values, targets))
+    # I - S has a one for an isolated node, which the sum over edges leaves out.
+    isolated = jnp.sum(values**2, where=by_row(degrees(graph) == 0, values))
+    smoothness = _total_loss(graph, values, True) + isolated
+    alpha = alpha.astype(smoothness.dtype)
+    return alpha * smoothness + (1 - alpha) * jnp.sum((values - targets) ** 2)
+
+
+@functools.partial(jax.jit, static_argnames="batch_size")
+def _edge_batch(key: Array, graph: Graph, degree: Array | None, batch_size: int) -> EdgeBatch:
+    if graph.num_edges == 0:
+        ids, zeros = jnp.zeros(batch_size, jnp.int32), jnp.zeros(batch_size, graph.weights.dtype)
+        return EdgeBatch(ids, ids, zeros, zeros, zeros)
+    degree = _undirected_degrees(graph) if degree is None else degree
+    edges = jax.random.randint(key, (batch_size,), 0, graph.num_edges, jnp.int32)
+    real = graph.senders[edges] < graph.num_nodes
+    senders, receivers = (jnp.where(real, ends[edges], 0) for ends in (graph.senders, graph.receivers))
+    weights = jnp.where(real, graph.weights[edges], 0) * (graph.num_edges / batch_size)
+    return EdgeBatch(senders, receivers, weights, degree[senders], degree[receivers])
+
+
+@functools.partial(jax.jit, static_argnames="normalized")
+def _batch_loss(batch: EdgeBatch, left: Array, right: Array, normalized: bool) -> Array:
+    if normalized:
+        left, right = _normalize(left, batch.sender_degrees), _normalize(right, batch.receiver_degrees)
+    return _weighted_gaps(batch.weights, left, right).sum()

@@ -1,0 +1,69 @@
+"""The coarse level of a two-level preconditioner.
+
+Conjugate gradients is slow on errors that are nearly constant over whole regions of the graph.
+Grouping the nodes into cells, and solving exactly for one constant a cell, removes most of those.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.core.conjugate_gradient import LinearMap
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.layout import UNREACHABLE
+from graphssl_jax._src.core.numerics import safe_rsqrt, take
+from graphssl_jax._src.core.operators import scaled_weights
+
+_NUM_CELLS = 256
+# A smaller graph is solved in less time than this level takes to compile.
+_MIN_NODES = 8192
+
+
+def coarse_correction(graph: Graph, weights: Array, diagonal: Array, slack: Array, free: Array) -> LinearMap:
+    """Returns x -> Z (ZᵀMZ)⁻¹ Zᵀ x, where Z marks the cells and M = diag(diagonal) - weights on free nodes.
+
+    `slack` is the amount by which the diagonal exceeds the row sums of `weights`.
+    """
+    if graph.num_nodes < _MIN_NODES:
+        return jnp.zeros_like
+    cells = _grow_cells(graph, scaled_weights(graph.with_weights(weights), free * lax.rsqrt(diagonal)), free)
+
+    # The last cell stands for all fixed nodes. Adding up what leaves each cell, rather than
+    # subtracting what stays, keeps the matrix diagonally dominant in spite of rounding.
+    size = _NUM_CELLS + 1
+    pairs = take(cells, graph.senders) * size + take(cells, graph.receivers)
+    flows = jax.ops.segment_sum(weights, jnp.where(graph.edge_mask, pairs, size**2), size**2)
+    flows = flows.reshape(size, size)
+    flows = jnp.where(jnp.eye(size, dtype=bool), 0, flows + flows.T)[:-1]
+    eps = jnp.finfo(weights.dtype).eps
+    outflow = (flows.sum(axis=1) + jax.ops.segment_sum(slack + eps * diagonal, cells, _NUM_CELLS)) * (1 + 64 * eps)
+    unit = safe_rsqrt(outflow)
+    identity = jnp.eye(_NUM_CELLS, dtype=weights.dtype)
+    with jax.default_matmul_precision("highest"):
+        factor = jnp.linalg.cholesky(identity - unit[:, None] * flows[:, :-1] * unit)
+        inverse_factor = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+        inverse = (inverse_factor * unit).T @ (inverse_factor * unit)
+    inverse = jnp.pad(inverse, ((0, 1), (0, 0)))
+
+    def correct(x: Array) -> Array:
+        return take(jnp.matmul(inverse, jax.ops.segment_sum(x, cells, _NUM_CELLS), precision="highest"), cells)
+
+    return correct
+
+
+def _grow_cells(graph: Graph, scaled: Array, free: Array) -> Array:
+    """Gives each free node to the nearest of some evenly spread seeds, where strong edges are short."""
+    rank = jnp.cumsum(free, dtype=jnp.int32) - 1
+    spacing = rank[-1] // _NUM_CELLS + 1
+    # A key is a distance in its high bits and a cell in its low ones.
+    keys = jnp.where(free & (rank % spacing == 0), rank // spacing, UNREACHABLE)
+    lengths = jnp.clip(-4 * jnp.log(scaled), 1, 255).astype(jnp.int32)
+    (layout,) = graph._layouts
+    gains = layout.place(jnp.where(scaled > 0, UNREACHABLE - lengths * _NUM_CELLS, 0))
+
+    def grow(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        grown = layout.min_plus(gains, state[0])
+        return grown, jnp.any((grown < UNREACHABLE) & (state[0] == UNREACHABLE))
+
+    keys, _ = lax.while_loop(lambda state: state[1], grow, (keys, jnp.array(True)))
+    return jnp.where(keys < UNREACHABLE, keys % _NUM_CELLS, _NUM_CELLS)

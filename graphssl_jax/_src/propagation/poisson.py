@@ -1,0 +1,96 @@
+"""Poisson learning (Calder, Cook, Thorpe and Slepčev, 2020)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.components import component_roots
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import safe_divide, take
+from graphssl_jax._src.core.operators import degrees, laplacian
+from graphssl_jax._src.core.solve import map_values, solve_columns
+from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, Iteration, Solver
+from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
+from graphssl_jax._src.propagation.system import solve_on_nodes
+from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
+
+# An undamped iteration oscillates for ever on a bipartite graph.
+_DAMPING = 0.9
+
+
+def poisson(
+    graph: Graph,
+    targets: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    solver: Solver = DEFAULT_SOLVER,
+    init: ArrayLike | None = None,
+) -> Propagation:
+    """Treats labels as sources and sinks. The method of choice for very few labels.
+
+    On each component it solves LU = B with Σ dᵢUᵢ = 0, where B is the targets less their mean on the
+    labelled rows, and zero elsewhere. The scores are signed. A component whose labels all agree has
+    no source, and takes that label as its scores.
+
+    Args:
+        graph: An undirected graph.
+        targets: `float[n, C]`.
+        mask: `bool[n]`, the labelled rows. Left out, it is the non-zero rows, which must then be
+            probabilities or multi-hot.
+        solver: `Iteration` repeats U ← U + 0.9 D⁻¹(B - LU), starting from zero.
+        init: `float[n, C]`, earlier scores to start from.
+
+    >>> path = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4)
+    >>> gs.predict(gs.poisson(path, gs.one_hot([0, -1, -1, 1], 2)).scores).tolist()
+    [0, 0, 1, 1]
+    """
+    targets, mask, init = check_problem("poisson", graph, targets, mask, solver, init, zeros_matter=True)
+    return warn_if_missed("poisson", _poisson(graph, targets, mask, solver, init), solver)
+
+
+@jax.jit
+def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, init: Array | None) -> Propagation:
+    targets, labelled = labelled_rows(graph, targets, mask)
+    graph = graph.with_weights(graph.weights.astype(targets.dtype))
+    roots, degree = component_roots(graph), degrees(graph)
+    reached = reached_nodes(roots, labelled)
+
+    def component_mean(values: Array, weights: Array) -> Array:
+        shares = safe_divide(weights, take(jax.ops.segment_sum(weights, roots, len(roots)), roots))
+        return take(jax.ops.segment_sum(shares[:, None] * values, roots, len(roots)), roots)
+
+    mean_label = component_mean(targets, labelled.astype(targets.dtype))
+    differs = (targets != take(targets, _component_argmax(labelled.astype(jnp.int32), roots))).any(axis=1)
+    free = reached_nodes(roots, labelled & differs)
+    source = jnp.where((labelled & free)[:, None], targets - mean_label, 0)
+
+    if isinstance(solver, Iteration):
+        step_size = safe_divide(_DAMPING, degree)[:, None]
+        start = None if init is None else init.astype(source.dtype)
+        solution = solve_columns(laplacian(graph), source, solver, lambda x: step_size * x, start)
+    else:
+        # L is singular. Grounding one node a component picks one solution, since the source sums to zero.
+        ground = _component_argmax(lax.stop_gradient(degree), roots)
+        leak = jnp.where(ground == jnp.arange(len(roots)), lax.stop_gradient(degree), 0)
+        start = None if init is None else init - take(init, ground)
+        solution = solve_on_nodes(
+            graph, source, degree=degree, free=free, solver=solver, init=start, leak=leak, decays=False
+        )
+
+    def finish(potential: Array) -> Array:
+        centred = potential - component_mean(potential, degree)
+        # A node exactly between its labels scores zero, which would read as out of reach.
+        tied = (centred == 0).all(axis=1, keepdims=True)
+        nudge = jnp.finfo(centred.dtype).tiny ** 0.5 * lax.stop_gradient(mean_label)
+        return jnp.where(free[:, None], centred + jnp.where(tied, nudge, 0), mean_label)
+
+    return from_solution(graph, map_values(jnp.vectorize(finish, signature="(n,c)->(n,c)"), solution), reached)
+
+
+def _component_argmax(values: Array, roots: Array) -> Array:
+    """Returns, for each node, the first node of its component that has the largest value."""
+    size = len(roots)
+    is_largest = values == take(jax.ops.segment_max(values, roots, size), roots)
+    candidates = jnp.where(is_largest, jnp.arange(size, dtype=jnp.int32), size)
+    return take(jax.ops.segment_min(candidates, roots, size), roots)

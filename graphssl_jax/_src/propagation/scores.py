@@ -1,0 +1,118 @@
+"""From scores to labels, probabilities and confidence."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.numerics import safe_divide, safe_sqrt
+
+
+def _as_scores(scores: ArrayLike) -> Array:
+    if hasattr(scores, "scores"):
+        raise TypeError(f"scores has type {type(scores).__name__}, but must be an array. Pass its .scores.")
+    scores = checks.as_float("scores", scores)
+    checks.require_shape("scores", scores, (..., None, None), "a row for each node and a column for each class")
+    return scores
+
+
+def predict(scores: ArrayLike) -> Array:
+    """Returns the best class of each row of `scores[n, C]`, or -1 for a row of zeros or with a NaN.
+
+    >>> gs.predict([[0.2, 0.8], [0.0, 0.0]]).tolist()
+    [1, -1]
+    """
+    return _predict(_as_scores(scores))
+
+
+@jax.jit
+def _predict(scores: Array) -> Array:
+    known = (scores != 0).any(axis=-1) & ~jnp.isnan(scores).any(axis=-1)
+    return jnp.where(known, scores.argmax(axis=-1), -1).astype(jnp.int32)
+
+
+def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None) -> Array:
+    """Turns `scores[n, C]` into rows that sum to one. A row of zeros becomes uniform.
+
+    Args:
+        scores: From any propagation.
+        temperature: If `None`, each row is clipped at zero and divided by its sum. That suits
+            `harmonic` and `label_spreading`. A row too faint for a solve to differentiate, below the
+            rounding error of the largest score, gets no gradient. For signed scores, such as those of
+            `poisson`, give a number: the result is softmax(scores / (temperature · rms(scores))).
+
+    >>> gs.probabilities([[1.0, 3.0], [0.0, 0.0]]).tolist()
+    [[0.25, 0.75], [0.5, 0.5]]
+    """
+    if temperature is None:
+        return _normalize_rows(_as_scores(scores))
+    checks.require_positive("temperature", temperature)
+    return _softmax(_as_scores(scores), temperature)
+
+
+@jax.jit
+def _normalize_rows(scores: Array) -> Array:
+    kept = jnp.where(scores < 0, 0, scores)
+    faint = kept.max(axis=-1, keepdims=True) < jnp.finfo(kept.dtype).eps * kept.max(axis=(-2, -1), keepdims=True)
+    kept = jnp.where(faint, lax.stop_gradient(kept), kept)
+    total = kept.sum(axis=-1, keepdims=True)
+    # With nothing positive, the best classes share the mass; in a row of zeros that is all of them.
+    best = (scores == scores.max(axis=-1, keepdims=True)).astype(scores.dtype)
+    return jnp.where(total == 0, best / best.sum(axis=-1, keepdims=True), safe_divide(kept, total))
+
+
+@jax.jit
+def _softmax(scores: Array, temperature: float | Array) -> Array:
+    # Rows of zeros are left out of the mean, so that padding changes nothing.
+    count = (scores != 0).any(axis=-1, keepdims=True).sum(axis=-2, keepdims=True) * scores.shape[-1]
+    spread = safe_sqrt((scores**2).sum(axis=(-2, -1), keepdims=True) / jnp.maximum(count, 1))
+    return jax.nn.softmax(safe_divide(scores, temperature * spread))
+
+
+def confidence(scores: ArrayLike, *, temperature: float | Array | None = None) -> Array:
+    """Returns 1 - entropy / log C of each row's `probabilities`: 1 when certain, 0 when out of reach.
+
+    >>> gs.confidence([[2.0, 0.0], [0.0, 0.0]]).tolist()
+    [1.0, 0.0]
+    """
+    scores = _as_scores(scores)
+    return _confidence(scores, probabilities(scores, temperature=temperature))
+
+
+@jax.jit
+def _confidence(scores: Array, shares: Array) -> Array:
+    entropy = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum(axis=-1)
+    certainty = 1 - entropy / float(np.log(max(shares.shape[-1], 2)))
+    return jnp.where((scores != 0).any(axis=-1), jnp.where(certainty < 0, 0, certainty), 0)
+
+
+def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: ArrayLike | None = None) -> Array:
+    """Rescales harmonic scores so that each class's share of the unlabelled rows equals its prior.
+
+    An unlabelled row becomes q_c F_ic / Σⱼ F_jc, summed over the unlabelled rows j, times a constant
+    that keeps their total. Labelled rows are returned unchanged.
+
+    Args:
+        scores: `float[n, C]`, from `harmonic`.
+        mask: `bool[n]`, the labelled rows.
+        class_priors: `float[C]`, summing to one. Left out, the label counts plus one, normalised.
+    """
+    scores = _as_scores(scores)
+    checks.require_shape("scores", scores, (None, None), "a row for each node and a column for each class")
+    if class_priors is not None:
+        class_priors = checks.as_float("class_priors", class_priors)
+        checks.require_shape("class_priors", class_priors, scores.shape[1:], "one for each class")
+        rule = "priors must not be negative and must sum to one"
+        checks.require("class_priors", class_priors, lambda q: (q >= 0).all() & (abs(q.sum() - 1) < 1e-3), rule)
+    return _class_mass_normalize(scores, checks.as_mask("mask", mask, len(scores))[:, None], class_priors)
+
+
+@jax.jit
+def _class_mass_normalize(scores: Array, labelled: Array, priors: Array | None) -> Array:
+    if priors is None:
+        counts = scores.sum(axis=0, where=labelled) + 1
+        priors = counts / counts.sum()
+    mass = scores.sum(axis=0, where=~labelled)
+    return jnp.where(labelled, scores, scores * safe_divide(priors * mass.sum(), mass))

@@ -1,0 +1,76 @@
+"""Labels and targets, on their way into a propagation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.core import checks, solvers
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph, require_undirected
+from graphssl_jax._src.core.numerics import take
+from graphssl_jax._src.core.solvers import Solver
+
+
+def one_hot(labels: ArrayLike, num_classes: int) -> Array:
+    """Turns `int[n]` labels into `float[n, num_classes]` targets. The label -1 gives a row of zeros.
+
+    >>> gs.one_hot([1, -1], 2).tolist()
+    [[0.0, 1.0], [0.0, 0.0]]
+    """
+    num_classes = checks.as_size("num_classes", num_classes)
+    return jax.nn.one_hot(checks.as_ids("labels", labels, start=-1, stop=num_classes), num_classes)
+
+
+def check_problem(
+    method: str,
+    graph: Graph,
+    targets: ArrayLike,
+    mask: ArrayLike | None,
+    solver: Solver,
+    init: ArrayLike | None,
+    *,
+    zeros_matter: bool,
+) -> tuple[Array, Array | None, Array | None]:
+    """Returns checked targets, mask and init. `zeros_matter` if a label of zero differs from none."""
+    require_undirected(graph, method)
+    solvers.require_solver(solver, graph.num_nodes)
+    targets = checks.as_float("targets", targets)
+    meaning = "a row for each node; make them from labels with one_hot, or from values with values[:, None]"
+    checks.require_shape("targets", targets, (graph.num_nodes, None), meaning)
+    checks.as_size("the number of columns in targets", targets.shape[1])
+    if mask is None:
+        checks.require("targets", targets, np.isfinite, "it must be finite; mark the labelled rows with mask=")
+        if zeros_matter:
+            rule = "without mask= a row must be probabilities, since a real-valued target may be zero; pass mask="
+            checks.require("targets", targets, _are_probabilities, rule)
+    else:
+        mask = checks.as_mask("mask", mask, graph.num_nodes)
+        if checks.is_concrete(mask):
+            unlabelled = ~np.asarray(mask)[:, None]
+            checks.require("targets", targets, lambda t: np.isfinite(t) | unlabelled, "labelled rows must be finite")
+    if init is not None:
+        init = checks.as_finite("init", init)
+        checks.require_shape("init", init, targets.shape, "that of targets")
+    return targets, mask, init
+
+
+def _are_probabilities(targets: np.ndarray) -> np.ndarray:
+    valid = ~np.einsum("nc->n", targets != 0)
+    rows = targets[~valid]
+    distributions = (rows >= 0).all(axis=1) & (np.abs(rows.sum(axis=1) - 1) <= 0.02)
+    multi_hot = ((rows == 0) | (rows == 1)).all(axis=1)
+    valid[~valid] = distributions | multi_hot
+    return valid
+
+
+def labelled_rows(graph: Graph, targets: Array, mask: Array | None) -> tuple[Array, Array]:
+    """Returns the targets in the solve's dtype with ignored rows zeroed, and which rows are labelled."""
+    kept = graph.node_mask if mask is None else mask & graph.node_mask
+    targets = jnp.where(kept[:, None], targets, 0).astype(jnp.result_type(targets, graph.weights))
+    return targets, (targets != 0).any(axis=1) if mask is None else kept
+
+
+def reached_nodes(roots: Array, labelled: Array) -> Array:
+    """Returns which nodes share a component with a labelled one."""
+    return take(jnp.zeros_like(labelled).at[roots].max(labelled), roots)

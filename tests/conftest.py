@@ -1,0 +1,36 @@
+import os
+import pathlib
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if not os.environ.get("GRAPHSSL_DATA"):
+        pytest.skip("GRAPHSSL_DATA does not name the folder of public data")
+    return pathlib.Path(os.environ["GRAPHSSL_DATA"])
+
+
+@pytest.fixture(scope="session")
+def load(data_folder):
+    """Reads one of the public data sets by name, as a dict of arrays."""
+    return lambda name: dict(np.load(data_folder / f"{name}.npz"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_code():
+    # Each compiled program holds memory maps, and a process may only have so many.
+    yield
+    jax.clear_caches()
