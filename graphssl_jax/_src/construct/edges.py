@@ -127,6 +127,7 @@ def merged_graph(
     kept = (counts > 0) & (senders < num_nodes)
     if only_repeated:
         kept &= (counts > 1) | (senders == receivers)
+    slots: Any
     if on_host:
         slots = np.flatnonzero(kept)
         senders, receivers = senders[slots], receivers[slots]

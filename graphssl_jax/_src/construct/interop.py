@@ -70,6 +70,7 @@ def to_jraph(graph: Graph, nodes: Any = None) -> jraph.GraphsTuple:
     if not graph.directed:
         senders, receivers, edges = both_directions(senders, receivers, size)
     real = senders < size
+    order: Any
     if xp is np:
         order, n_node, n_edge = np.flatnonzero(real), [size], [real.sum()]
     else:
