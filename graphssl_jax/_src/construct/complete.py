@@ -13,6 +13,7 @@ from graphssl_jax._src.construct.matrices import all_pairs_graph
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import inverse_power_of_two
 
 _RIM_NEIGHBOR = 10
 
@@ -37,7 +38,7 @@ def complete_graph(
     """
     x = distances.as_points("x", x, metric)
     checks.require_dense_size("complete_graph", len(x), "Use knn_graph")
-    scaled = _scaled_distances(x, kernels.as_bandwidth(bandwidth, x), metric)
+    scaled = _scaled_distances(x, kernels.as_bandwidth(bandwidth, x, metric), metric)
     return kernels.checked_weights(_all_pairs_graph(kernels.apply_kernel(kernel, scaled), self_loops=False))
 
 
@@ -47,8 +48,12 @@ _all_pairs_graph = jax.jit(all_pairs_graph, static_argnames="self_loops")
 @functools.partial(jax.jit, static_argnames="metric")
 def _scaled_distances(x: Array, bandwidth: Array | None, metric: Metric) -> Array:
     def measure(points: Array, scale: Array) -> Array:
-        # Centring first keeps the rounding of the scaled points small beside their distances.
-        return distances.all_squared_distances((points - lax.stop_gradient(points.mean(axis=0))) * scale)
+        if scale.ndim:
+            # Centring first keeps the rounding of the scaled points small beside their distances.
+            return distances.all_squared_distances((points - lax.stop_gradient(points.mean(axis=0))) * scale)
+        # A power of two does not round the points at all, and the rest of the scale can wait.
+        unit = 1 / inverse_power_of_two(scale)
+        return distances.all_squared_distances(points * unit).clip(max=jnp.finfo(x.dtype).max) * (scale / unit) ** 2
 
     squared = kernels.scaled_distances(x, bandwidth, metric, measure)
     if bandwidth is not None:

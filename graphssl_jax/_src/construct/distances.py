@@ -14,6 +14,8 @@ Metric = Literal["euclidean", "cosine"]
 
 # The most numbers in one temporary block.
 BLOCK_SIZE = 2**23
+# The size of the largest scaled coordinate. In float32, distances down to 1e-22 of it then stay exact when squared.
+_HEADROOM = 2.0**24
 
 
 def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = None) -> Array:
@@ -39,7 +41,8 @@ def embed(x: Array, metric: Metric) -> Array:
 
 def safe_scale(*points: Array) -> Array:
     """Returns an exact factor that keeps squared distances from overflowing or underflowing."""
-    return inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
+    unit = inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
+    return jnp.minimum(unit * _HEADROOM, 1 / jnp.finfo(unit.dtype).tiny)
 
 
 def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Array) -> Array:

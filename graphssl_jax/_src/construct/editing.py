@@ -47,6 +47,8 @@ def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False) -> 
 def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
     """Gives a self-loop of `weight` to every real node that has none. The new edges come last."""
     xp, senders, receivers = _edge_arrays(graph, graph.node_mask)
+    weight = checks.as_float("weight", weight)
+    checks.require_shape("weight", weight, (), "one number")
     require_weights("weight", weight)
     size = graph.num_nodes
     looped = xp.where(senders == receivers, senders, size)
@@ -68,7 +70,8 @@ def subgraph(graph: Graph, nodes: ArrayLike) -> Graph:
 
     Args:
         graph: Any graph.
-        nodes: `int[m]`, distinct ids; or a concrete `bool[n]` mask.
+        nodes: `int[m]`, distinct ids; or a concrete `bool[n]` mask. A traced id out of range
+            gives a padding node.
 
     >>> graph = gs.subgraph(gs.from_edges([0, 1], [1, 2], num_nodes=3), [2, 1])
     >>> graph.senders.tolist(), graph.receivers.tolist()
@@ -85,13 +88,14 @@ def subgraph(graph: Graph, nodes: ArrayLike) -> Graph:
     nodes = checks.as_ids("nodes", nodes, stop=graph.num_nodes)
     size = checks.as_size("the number of nodes", len(nodes))
     checks.require("nodes", nodes, lambda v: np.bincount(v)[v] == 1, "each node may be listed only once")
+    exists = (nodes >= 0) & (nodes < graph.num_nodes)
     new_ids = xp.full(graph.num_nodes + 1, size, "int32")
     if xp is np:
         new_ids[nodes] = np.arange(size)
     else:
-        new_ids = new_ids.at[nodes].set(jnp.arange(size, dtype=jnp.int32))
+        new_ids = new_ids.at[jnp.where(exists, nodes, len(new_ids))].set(jnp.arange(size, dtype=jnp.int32), mode="drop")
     result = _relisted(graph, new_ids[senders], new_ids[receivers], graph.weights, size)
-    return dataclasses.replace(result, node_mask=graph.node_mask[nodes], overflow=graph.overflow)
+    return dataclasses.replace(result, node_mask=graph.node_mask[nodes] & exists, overflow=graph.overflow)
 
 
 def _relisted(graph: Graph, senders: Any, receivers: Any, weights: Array, num_nodes: int) -> Graph:

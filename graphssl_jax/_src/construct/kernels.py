@@ -31,10 +31,12 @@ def binary_kernel(scaled: Array) -> Array:
     return jnp.ones_like(scaled)
 
 
-def as_bandwidth(bandwidth: ArrayLike | None, x: Array) -> Array | None:
+def as_bandwidth(bandwidth: ArrayLike | None, x: Array, metric: Metric) -> Array | None:
     if bandwidth is None:
         return None
     bandwidth = checks.as_float("bandwidth", bandwidth)
+    if bandwidth.ndim and metric != "euclidean":
+        raise ValueError("A bandwidth for each feature needs metric='euclidean'. For cosine, scale x itself.")
     if bandwidth.ndim:
         checks.require_shape("bandwidth", bandwidth, x.shape[1:], "one number, or one for each feature")
     checks.require_positive("bandwidth", bandwidth)
@@ -51,8 +53,6 @@ def scaled_distances(
     if metric == "euclidean":
         scale = distances.safe_scale(x) if bandwidth is None else safe_divide(1.0, bandwidth)
         return jnp.minimum(measure(x, scale), jnp.finfo(x.dtype).max)
-    if bandwidth is not None and bandwidth.ndim:
-        raise ValueError("A bandwidth for each feature needs metric='euclidean'. For cosine, scale x itself.")
     cosine = measure(distances.embed(x, metric), jnp.ones((), x.dtype)) / 2
     return (cosine if bandwidth is None else cosine / bandwidth) ** 2
 

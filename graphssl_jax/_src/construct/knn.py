@@ -43,14 +43,14 @@ def knn_graph(
         metric: As in `nearest_neighbors`.
         mutual: Keep an edge only if each end lists the other, rather than either.
         neighbors: An earlier search, or its `int[n, k]` indices. Distances still come from `x`.
-            Entries of -1, and a point listed as its own neighbour, are skipped.
+            Entries of -1, repeats, and a point listed as its own neighbour, are skipped.
 
     >>> graph = gs.knn_graph([[0.0], [1.0], [3.0]], k=1, kernel=gs.binary_kernel)
     >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
     ([0, 1], [1, 2], [1.0, 1.0])
     """
     x = distances.as_points("x", x, metric)
-    bandwidth = kernels.as_bandwidth(bandwidth, x)
+    bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
     if neighbors is None:
         k = as_neighbor_count(10 if k is None else k, len(x), is_self=True)
         checks.as_size("n * k, the number of edges,", len(x) * k, maximum=checks.MAX_EDGES)
@@ -80,7 +80,10 @@ def _given_indices(neighbors: Neighbors | ArrayLike, num_points: int, k: int | N
     indices = checks.as_ids("neighbors", indices, start=-1, stop=num_points)
     k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
     xp: Any = np if isinstance(indices, np.ndarray) else jnp
-    skipped = (indices < 0) | (indices == xp.arange(num_points)[:, None])
+    by_id = xp.argsort(indices, axis=1, stable=True)
+    repeated = xp.diff(xp.take_along_axis(indices, by_id, axis=1), axis=1, prepend=-1) == 0
+    skipped = xp.take_along_axis(repeated, xp.argsort(by_id, axis=1), axis=1)
+    skipped |= (indices < 0) | (indices == xp.arange(num_points)[:, None])
     order = xp.argsort(skipped, axis=1, stable=True)[:, :k]
     return xp.take_along_axis(xp.where(skipped, num_points, indices), order, axis=1)
 
@@ -90,6 +93,8 @@ def _scaled_distances(x: Array, indices: Array, bandwidth: Array | None, metric:
     squared = kernels.scaled_distances(
         x, bandwidth, metric, lambda points, scale: distances.listed_squared_distances(points, points, indices, scale)
     )
-    if bandwidth is not None:
-        return squared
-    return kernels.relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=indices < len(x), initial=0))
+    listed = indices < len(x)
+    if bandwidth is None:
+        squared = kernels.relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
+    # Keeps missing neighbours away from any pole that the kernel has at zero.
+    return jnp.where(listed, squared, 1)

@@ -39,7 +39,11 @@ def resolve_directed(senders: Any, receivers: Any, weights: Any, num_nodes: int,
     """Decides whether concrete matrix entries are directed, and refuses to call asymmetric ones undirected."""
     if directed:
         return True
-    matrix = scipy.sparse.csr_array((np.asarray(weights, float), (senders, receivers)), shape=(num_nodes, num_nodes))
+    matrix, counts = (
+        scipy.sparse.csr_array((values, (senders, receivers)), shape=(num_nodes, num_nodes))
+        for values in (np.asarray(weights, float), np.ones(len(weights)))
+    )
+    matrix.data /= counts.data  # repeats merge to their mean
     rows, columns = (abs(matrix - matrix.T) > _SYMMETRY_TOLERANCE * (matrix + matrix.T)).nonzero()
     if len(rows) and directed is not None:
         i, j = rows[0], columns[0]
@@ -77,7 +81,7 @@ def from_dense(matrix: ArrayLike, *, directed: bool | None = None) -> Graph:
         matrix: A.
         directed: Left out, the graph is undirected if the matrix is symmetric.
     """
-    matrix = checks.as_float("matrix", matrix) if not isinstance(matrix, np.ndarray) else matrix
+    matrix = matrix if isinstance(matrix, np.ndarray) else checks.as_float("matrix", matrix)
     _require_square(matrix)
     if checks.is_concrete(matrix):
         require_weights("matrix", matrix)

@@ -41,7 +41,8 @@ def nearest_neighbors(
 ) -> Neighbors:
     """Finds exact nearest neighbours, in O(m·n·d) time and without an m x n array.
 
-    The distances can be differentiated by `x` and `queries`.
+    The distances can be differentiated by `x` and `queries`. In float32, those below 1e-22 of the
+    largest coordinate lose digits, and in the end read as zero.
 
     Args:
         x: `[n, d]`, the points to search.

@@ -53,7 +53,7 @@ def radius_graph(
     radius = checks.as_float("radius", radius).astype(x.dtype)
     checks.require_shape("radius", radius, (), "one number")
     checks.require_positive("radius", radius)
-    bandwidth = radius / kernels.RIM**0.5 if bandwidth is None else kernels.as_bandwidth(bandwidth, x)
+    bandwidth = radius / kernels.RIM**0.5 if bandwidth is None else kernels.as_bandwidth(bandwidth, x, metric)
     fixed_x, fixed_radius = lax.stop_gradient((x, radius))
     if max_neighbors is not None and len(x) > 1:
         room = checks.as_size("max_neighbors", max_neighbors)
@@ -72,7 +72,8 @@ def _capped_pairs(x: Array, radius: Array, metric: Metric, room: int) -> tuple[A
     size = len(x)
     checks.as_size("n * max_neighbors, the number of edges,", size * min(room, size), maximum=checks.MAX_EDGES)
     found = nearest_neighbors(x, k=min(room + 1, size - 1), metric=metric)
-    within = found.distances <= radius
+    # A traced NaN cannot be refused. Keeping its edges lets it show in the weights.
+    within = ~(found.distances > radius)
     overflow = within[:, room:].any()
     senders, receivers = jnp.broadcast_arrays(jnp.arange(size, dtype=jnp.int32)[:, None], found.indices[:, :room])
     kept = within[:, :room] & (senders < receivers)
