@@ -1,0 +1,31 @@
+import jax
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly():
+    """The inputs are tiny, so optimising the code would take most of the time."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture
+def points():
+    """Enough points for the search to rank by a matrix product. One shape, so that tests share compilations."""
+    return np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+
+
+@pytest.fixture
+def edges_of():
+    """Lists a graph's real edges, as `{(sender, receiver): weight}`."""
+
+    def edges_of(graph):
+        rows = zip(graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist(), strict=True)
+        real = [((i, j), weight) for i, j, weight in rows if i < graph.num_nodes]
+        assert len(dict(real)) == len(real)
+        return dict(real)
+
+    return edges_of
