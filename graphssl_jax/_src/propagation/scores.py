@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.numerics import safe_divide, safe_sqrt
+from graphssl_jax._src.core.numerics import inverse_power_of_two, safe_divide, safe_sqrt
 
 
 def _as_scores(scores: ArrayLike) -> Array:
@@ -65,6 +65,8 @@ def _normalize_rows(scores: Array) -> Array:
 
 @jax.jit
 def _softmax(scores: Array, temperature: float | Array) -> Array:
+    # Poisson scores vary inversely with the weights, so their squares could overflow or underflow.
+    scores *= inverse_power_of_two(jnp.abs(scores).max(axis=(-2, -1), keepdims=True))
     # Rows of zeros are left out of the mean, so that padding changes nothing.
     count = (scores != 0).any(axis=-1, keepdims=True).sum(axis=-2, keepdims=True) * scores.shape[-1]
     spread = safe_sqrt((scores**2).sum(axis=(-2, -1), keepdims=True) / jnp.maximum(count, 1))
@@ -112,7 +114,8 @@ def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: Ar
 @jax.jit
 def _class_mass_normalize(scores: Array, labelled: Array, priors: Array | None) -> Array:
     if priors is None:
-        counts = scores.sum(axis=0, where=labelled) + 1
-        priors = counts / counts.sum()
+        priors = scores.sum(axis=0, where=labelled) + 1
     mass = scores.sum(axis=0, where=~labelled)
+    # A class with no mass cannot take its share, so the others divide it.
+    priors = safe_divide(priors, priors.sum(where=mass != 0))
     return jnp.where(labelled, scores, scores * safe_divide(priors * mass.sum(), mass))

@@ -1,0 +1,85 @@
+"""From scores to labels, probabilities and confidence."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+import graphssl_jax as gs
+
+MASK = np.array([True, True, True, False, False])
+SCORES = np.array([[1, 0], [1, 0], [0, 1], [0.9, 0.1], [0.7, 0.3]])
+
+
+def test_predict_takes_the_best_class_and_never_invents_one():
+    assert_array_equal(gs.predict([[1, 2], [0, 0], [-2, -1], [1e-30, 0], [np.nan, 1]]), [1, -1, 1, 0, -1])
+
+
+def test_probabilities_clip_and_normalise_rows():
+    shares = gs.probabilities([[1, 3], [0, 0], [-1, 2], [-2, -1], [1e-30, 3e-30]])
+    assert_allclose(shares, [[0.25, 0.75], [0.5, 0.5], [0, 1], [0, 1], [0.25, 0.75]], atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1.0, 1e25])
+def test_temperature_gives_a_softmax_that_ignores_scale_and_padding(scale):
+    scores = np.array([[1.0, -1.0], [-3.0, 3.0], [0.0, 0.0]])
+    expected = scipy.special.softmax(scores / (2 * np.sqrt(5)), axis=1)
+    assert_allclose(gs.probabilities(scale * scores, temperature=2.0), expected, atol=1e-6)
+
+
+def test_confidence_is_one_less_the_relative_entropy():
+    expected = [1, 0, 0, 1 - scipy.stats.entropy([1, 2, 5], base=3)]
+    assert_allclose(gs.confidence([[0, 2, 0], [0, 0, 0], [1, 1, 1], [1, 2, 5]]), expected, atol=1e-6)
+    assert_array_equal(gs.confidence([[2.0], [0.0]]), [1, 0])
+
+
+@pytest.mark.parametrize("temperature", [None, 1.0])
+def test_gradients_are_finite_at_zero_and_faint_rows(temperature):
+    gradient = jax.jit(jax.grad(lambda scores: gs.confidence(scores, temperature=temperature).sum()))
+    scores = np.array([[1, 0], [0, 0], [1e-30, 3e-30], [1, 2]], np.float32)
+    assert np.isfinite([gradient(scores), gradient(0 * scores)]).all()
+
+
+@given(arrays(np.float32, (5, 2), elements=st.integers(-8, 8)), st.sampled_from([None, 0.5]))
+def test_probabilities_are_distributions_that_keep_the_prediction(scores, temperature):
+    shares, labels = np.asarray(gs.probabilities(scores, temperature=temperature)), np.asarray(gs.predict(scores))
+    assert shares.min() >= 0
+    assert_allclose(shares.sum(axis=1), 1, atol=1e-6)
+    assert_array_equal(shares.argmax(axis=1)[labels >= 0], labels[labels >= 0])
+
+
+@pytest.mark.parametrize(("priors", "shares"), [(None, [0.6, 0.4]), ([0.25, 0.75], [0.25, 0.75])])
+def test_class_mass_follows_the_priors(priors, shares):
+    result = gs.class_mass_normalize(SCORES, MASK, class_priors=priors)
+    assert_array_equal(result[:3], SCORES[:3])
+    assert_allclose(result[3:], 2 * SCORES[3:] / [1.6, 0.4] * shares, atol=1e-6)
+
+
+def test_class_without_mass_stays_zero_and_the_total_is_kept():
+    result = gs.class_mass_normalize(np.pad(SCORES, ((0, 0), (0, 1))), MASK)
+    assert_allclose(result[3:].sum(axis=0), [1.2, 0.8, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: gs.predict([0.2, 0.8]), "scores has shape"),
+        (lambda: gs.probabilities(SCORES, temperature=0.0), "temperature is 0"),
+        (lambda: gs.class_mass_normalize(SCORES, [0, 1, 2]), "mask has shape"),
+        (lambda: gs.class_mass_normalize(SCORES, MASK, class_priors=[1.0]), "class_priors has shape"),
+        (lambda: gs.class_mass_normalize(SCORES, MASK, class_priors=[0.5, 0.6]), "sum to one"),
+    ],
+)
+def test_bad_input_is_refused_by_name(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_whole_result_in_place_of_its_scores_names_the_remedy():
+    with pytest.raises(TypeError, match=r"Pass its \.scores"):
+        gs.predict(gs.Propagation(SCORES, MASK, True, 0, 0.0))
