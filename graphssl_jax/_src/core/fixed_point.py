@@ -1,6 +1,7 @@
 """Nonlinear fixed points with implicit derivatives."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,7 @@ def fixed_point(
         return leaf.astype(jnp.result_type(leaf, image.dtype))
 
     start, unravel = ravel_pytree(jax.tree.map(conform, init, jax.eval_shape(lambda x: step(x), init)))
+    checks.as_size("the number of entries in init", start.size, maximum=sys.maxsize)
 
     def flat_step(x: Array) -> Array:
         return ravel_pytree(step(unravel(x)))[0].astype(start.dtype)

@@ -1,6 +1,7 @@
 """Differentiable linear solves."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ def solve(
     """
     b = checks.as_finite("b", b)
     checks.require_shape("b", b, (None,) if b.ndim < 2 else (None, None), "a vector, or a matrix of columns")
+    checks.as_size("the number of entries in b", b.size, maximum=sys.maxsize)
     solvers.require_solver(solver, len(b))
     if init is not None:
         init = checks.as_finite("init", init)
@@ -63,6 +65,8 @@ def _solve(
 ) -> Solution:
     image = jax.eval_shape(lambda x: matvec(x), b)
     checks.require_shape("matvec(b)", image, b.shape, "that of b")
+    if preconditioner is not None:
+        checks.require_shape("preconditioner(b)", jax.eval_shape(lambda x: preconditioner(x), b), b.shape, "that of b")
     dtype = jnp.result_type(b, image.dtype)
 
     def on_columns(function: LinearMap) -> LinearMap:
@@ -155,6 +159,10 @@ def _iterate(matvec: LinearMap, b: Array, solver: Iteration, precondition: Linea
     update, first_update = precondition(b - matvec(x)), precondition(b)
     residual = relative_norm(update, first_update)
     # An update that is lost in the rounding of x is as small as it will ever be.
-    stalled = relative_norm(update, x) <= 2 * jnp.finfo(b.dtype).eps
+    # On a bipartite graph rounding also keeps x swinging slightly, which cancels at the swing's middle.
+    eps = jnp.finfo(b.dtype).eps
+    middle_update = precondition(b - matvec(x + update / 2))
+    size = relative_norm(update, x)
+    stalled = (size <= 2 * eps) | ((size <= eps ** (2 / 3)) & (relative_norm(middle_update, x) <= 2 * eps))
     converged = (residual <= solvers.tolerance(solver.tol, b.dtype)) | stalled
     return Solution(x, converged, jnp.int32(solver.num_steps), residual, trajectory)
