@@ -1,0 +1,25 @@
+"""Poisson learning on raw MNIST, against the accuracy of GraphLearning."""
+
+import numpy as np
+import pytest
+
+import graphssl_jax as gs
+
+
+@pytest.fixture(scope="module")
+def mnist(load):
+    data = load("mnist")
+    return gs.knn_graph(data["images"], k=10), data
+
+
+@pytest.mark.parametrize(("label_sets", "expected"), [("labelled_1", 82.3), ("labelled_5", 92.7)])
+def test_poisson_reaches_the_reference_accuracy(mnist, label_sets, expected, record_property):
+    graph, data = mnist
+    truth, accuracies = data["labels"].astype(int), []
+    for labelled in data[label_sets][:10]:
+        labels = np.full(len(truth), -1)
+        labels[labelled] = truth[labelled]
+        predicted = np.asarray(gs.predict(gs.poisson(graph, gs.one_hot(labels, 10)).scores))
+        accuracies.append(100 * np.mean((predicted == truth)[labels < 0]))
+    record_property("accuracy", np.mean(accuracies))
+    assert np.mean(accuracies) == pytest.approx(expected, abs=0.3)
