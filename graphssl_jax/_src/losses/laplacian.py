@@ -75,11 +75,13 @@ def edge_batch(key: Array, graph: Graph, *, batch_size: int, degrees: ArrayLike 
         key: A PRNG key.
         graph: Any graph.
         batch_size: The number of draws.
-        degrees: `gs.degrees(graph)`. Given these, a draw takes no time that grows with the graph.
+        degrees: `gs.degrees(graph)`, plus the incoming ones if it is directed. Given these, a draw
+            takes no time that grows with the graph.
     """
     require_graph(graph)
     if degrees is not None:
-        degrees = _as_values(graph, "degrees", degrees)
+        degrees = checks.as_float("degrees", degrees)
+        checks.require_shape("degrees", degrees, (graph.num_nodes,), "one for each node")
     return _edge_batch(key, graph, degrees, checks.as_size("batch_size", batch_size))
 
 
