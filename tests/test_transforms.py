@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import graphssl_jax as gs
-from tests.propagation import quick
+from tests import quick
 
 UNTRACEABLE = {"from_networkx", "from_scipy", "to_networkx", "to_scipy"}
 

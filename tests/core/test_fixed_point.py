@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphssl_jax as gs
-from tests.propagation import quick
+from tests import quick
 
 
 def test_cosine_settles_at_the_dottie_number():

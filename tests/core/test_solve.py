@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphssl_jax as gs
-from tests.propagation import quick
+from tests import quick
 
 RNG = np.random.default_rng(0)
 NOISE = RNG.normal(size=(6, 6))

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphssl_jax as gs
-from tests.propagation import quick, reference
+from tests import quick
+from tests.propagation import reference
 
 GRAPH, TARGETS = reference.mixed()
 DIRECTED = gs.from_edges([0, 1, 1, 2], [1, 0, 2, 3], [1.0, 2.0, 3.0, 4.0], num_nodes=14, directed=True)

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphssl_jax as gs
-from tests.propagation import quick, reference
+from tests import quick
+from tests.propagation import reference
 
 each_method = pytest.mark.parametrize("method", reference.METHODS)
 GRAPH, TARGETS = reference.mixed()

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphssl_jax as gs
-from tests.propagation import quick, reference
+from tests import quick
+from tests.propagation import reference
 from tests.propagation.reference import padded
 
 each_method = pytest.mark.parametrize("method", reference.METHODS)

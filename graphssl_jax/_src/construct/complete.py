@@ -33,8 +33,8 @@ def complete_graph(
         kernel: Maps (d/σ)² to a weight, elementwise.
         metric: As in `nearest_neighbors`.
 
-    >>> print(gs.complete_graph([[0.0], [2.0]], bandwidth=2.0).weights.round(4))
-    [0.6065]
+    >>> round(gs.complete_graph([[0.0], [2.0]], bandwidth=2.0).weights.item(), 4)
+    0.6065
     """
     x = distances.as_points("x", x, metric)
     checks.require_dense_size("complete_graph", len(x), "Use knn_graph")

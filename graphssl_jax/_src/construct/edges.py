@@ -74,11 +74,6 @@ def _as_edges(senders: ArrayLike, receivers: ArrayLike, num_nodes: int) -> tuple
     checks.require_shape("senders", senders, (None,), "one node id for each edge")
     checks.require_shape("receivers", receivers, senders.shape, "one for each of senders")
     checks.as_size("the number of edges", len(senders), minimum=0, maximum=checks.MAX_EDGES)
-    # Traced 64-bit ids cannot be checked, and must not wrap into range when they are narrowed.
-    senders, receivers = (
-        ids if checks.is_concrete(ids) or ids.dtype != np.int64 else ids.clip(-1, num_nodes)
-        for ids in (senders, receivers)
-    )
     return checks.as_ids("senders", senders, stop=num_nodes), checks.as_ids("receivers", receivers, stop=num_nodes)
 
 

@@ -12,7 +12,7 @@ from graphssl_jax._src.construct.edges import Merge, from_edges, merged_graph
 from graphssl_jax._src.construct.matrices import resolve_directed
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, both_directions, require_graph, require_weights
+from graphssl_jax._src.core.graph import Graph, both_directions, require_concrete_graph, require_graph, require_weights
 
 
 def from_jraph(
@@ -109,7 +109,7 @@ def from_networkx(graph: Any, *, weight: str | None = "weight", merge: Merge = "
 
 def to_networkx(graph: Graph) -> Any:
     """Returns a `networkx.Graph` or `DiGraph` with a `weight` on each edge. Cannot be traced."""
-    require_graph(graph)
+    require_concrete_graph(graph, "to_networkx")
     try:
         import networkx
     except ImportError as error:

@@ -11,7 +11,14 @@ from jax import Array
 from graphssl_jax._src.construct.edges import from_edges
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, both_directions, require_graph, require_weights, with_layouts
+from graphssl_jax._src.core.graph import (
+    Graph,
+    both_directions,
+    require_concrete_graph,
+    require_graph,
+    require_weights,
+    with_layouts,
+)
 from graphssl_jax._src.core.layout import DenseLayout
 
 # Kernel matrices are often symmetric only up to rounding.
@@ -62,7 +69,7 @@ def to_scipy(graph: Graph) -> Any:
 
 def host_entries(graph: Graph) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the row, column and edge of each real entry of A."""
-    require_graph(graph)
+    require_concrete_graph(graph, "to_scipy")
     rows, columns, edges = np.asarray(graph.senders), np.asarray(graph.receivers), np.arange(graph.num_edges)
     if not graph.directed:
         rows, columns, edges = both_directions(rows, columns, graph.num_nodes)

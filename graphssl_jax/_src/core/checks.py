@@ -99,7 +99,10 @@ def as_ids(name: str, value: ArrayLike, *, stop: int, start: int = 0) -> Any:
     if ids.size and not jnp.issubdtype(ids.dtype, jnp.integer):
         raise ValueError(f"{name} has dtype {ids.dtype}, but must hold integers.")
     require(name, ids, lambda v: (v >= start) & (v < stop), f"it must be from {start} to {stop - 1}")
-    return np.asarray(ids, np.int32) if is_concrete(ids) else ids.astype(jnp.int32)
+    if is_concrete(ids):
+        return np.asarray(ids, np.int32)
+    # Traced ids cannot be checked, but must not wrap into range when they are narrowed.
+    return (ids.clip(-1, stop) if ids.dtype == np.int64 else ids).astype(jnp.int32)
 
 
 def as_mask(name: str, value: ArrayLike, size: int) -> Array:

@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.core.graph import Graph, require_graph
 from graphssl_jax._src.core.layout import UNREACHABLE
-from graphssl_jax._src.core.numerics import take
+from graphssl_jax._src.core.numerics import any_true, take
 
 
 @jax.jit
@@ -35,13 +35,13 @@ def component_roots(graph: Graph) -> Array:
 
     def flatten(state: tuple[Array, Array]) -> tuple[Array, Array]:
         parents = take(state[0], state[0])
-        return parents, jnp.any(parents != state[0])
+        return parents, any_true(parents != state[0])
 
     def hook(state: tuple[Array, Array]) -> tuple[Array, Array]:
         roots = smallest = state[0]
         for layout, gains in matrices:
             smallest = layout.min_plus(gains, smallest)
-        changed = jnp.any(smallest != roots)
+        changed = any_true(smallest != roots)
         return lax.while_loop(lambda s: s[1], flatten, (roots.at[roots].min(smallest), changed))[0], changed
 
     return lax.while_loop(lambda s: s[1], hook, (jnp.arange(graph.num_nodes, dtype=jnp.int32), jnp.array(True)))[0]

@@ -80,6 +80,12 @@ def require_graph(graph: Graph) -> None:
         raise ValueError("graph is a stack of graphs, but this function takes one. Map it with jax.vmap.")
 
 
+def require_concrete_graph(graph: Graph, function: str) -> None:
+    require_graph(graph)
+    if not checks.is_concrete(graph):
+        raise TypeError(f"{function} cannot be traced. Call it outside jit, vmap and grad.")
+
+
 def require_undirected(graph: Graph, method: str) -> None:
     require_graph(graph)
     if graph.directed:

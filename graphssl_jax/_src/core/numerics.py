@@ -40,6 +40,11 @@ def inverse_power_of_two(x: Array) -> Array:
     return jax.lax.bitcast_convert_type(biased << info.nmant, x.dtype)
 
 
+def any_true(mask: Array) -> Array:
+    """`mask.any()` for a long mask. On a CPU a reduction of booleans compiles to four kernels, this to one."""
+    return mask.astype(jnp.float32).sum() > 0
+
+
 def take(x: Array, ids: Array) -> Array:
     """Gathers rows. Ids past the end, such as padding, read the last row."""
     return x.at[ids].get(mode="clip", wrap_negative_indices=False)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.core.conjugate_gradient import LinearMap
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.layout import UNREACHABLE
-from graphssl_jax._src.core.numerics import safe_rsqrt, take
+from graphssl_jax._src.core.numerics import any_true, safe_rsqrt, take
 from graphssl_jax._src.core.operators import scaled_weights
 
 _NUM_CELLS = 256
@@ -53,17 +53,17 @@ def coarse_correction(graph: Graph, weights: Array, diagonal: Array, slack: Arra
 
 def _grow_cells(graph: Graph, scaled: Array, free: Array) -> Array:
     """Gives each free node to the nearest of some evenly spread seeds, where strong edges are short."""
-    rank = jnp.cumsum(free, dtype=jnp.int32) - 1
-    spacing = rank[-1] // _NUM_CELLS + 1
+    nodes = jnp.arange(graph.num_nodes, dtype=jnp.int32)
+    spacing = -(-graph.num_nodes // _NUM_CELLS)
     # A key is a distance in its high bits and a cell in its low ones.
-    keys = jnp.where(free & (rank % spacing == 0), rank // spacing, UNREACHABLE)
+    keys = jnp.where(free & (nodes % spacing == 0), nodes // spacing, UNREACHABLE)
     lengths = jnp.clip(-4 * jnp.log(scaled), 1, 255).astype(jnp.int32)
     (layout,) = graph._layouts
     gains = layout.place(jnp.where(scaled > 0, UNREACHABLE - lengths * _NUM_CELLS, 0))
 
     def grow(state: tuple[Array, Array]) -> tuple[Array, Array]:
         grown = layout.min_plus(gains, state[0])
-        return grown, jnp.any((grown < UNREACHABLE) & (state[0] == UNREACHABLE))
+        return grown, any_true((grown < UNREACHABLE) & (state[0] == UNREACHABLE))
 
     keys, _ = lax.while_loop(lambda state: state[1], grow, (keys, jnp.array(True)))
     return jnp.where(keys < UNREACHABLE, keys % _NUM_CELLS, _NUM_CELLS)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.core.conjugate_gradient import LinearMap, conjugate_gradient
-from graphssl_jax._src.core.numerics import safe_divide
+from graphssl_jax._src.core.numerics import any_true, safe_divide
 from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, ConjugateGradient, Solution
 
 # A row is trusted when it is this many times the largest entry of the residual.
@@ -84,7 +84,7 @@ def _run_rounds(
         return _Round(
             value=jnp.where(state.remaining, stored, state.value),
             remaining=remaining,
-            rhs=jnp.where(trusted.any(), safe_divide(rhs, largest), 0),
+            rhs=jnp.where(any_true(trusted), safe_divide(rhs, largest), 0),
             magnitude=state.magnitude * largest,
             init=None if state.init is None else jnp.zeros_like(x),
             first=jnp.array(False),
@@ -93,4 +93,4 @@ def _run_rounds(
             residual=jnp.maximum(state.residual, solution.residual),
         )
 
-    return lax.while_loop(lambda state: state.converged & jnp.any(state.rhs != 0), advance, start)
+    return lax.while_loop(lambda state: state.converged & (jnp.abs(state.rhs).max() > 0), advance, start)

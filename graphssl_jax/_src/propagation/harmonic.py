@@ -9,6 +9,7 @@ from jax import Array
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.components import component_roots
 from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import any_true
 from graphssl_jax._src.core.operators import adjacency, degrees
 from graphssl_jax._src.core.solve import map_values
 from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, Solver
@@ -62,7 +63,7 @@ def _harmonic(graph: Graph, targets: Array, mask: Array | None, solver: Solver, 
     # A cluster that hangs by very weak edges can be wrong and yet leave no residual. Where the targets
     # are distributions the scores must be too, which exposes that.
     def sums_to_one(scores: Array, rows: Array, slack: float) -> Array:
-        return jnp.all(jnp.abs(scores.sum(axis=1) - 1) <= slack, where=rows)
+        return ~any_true(rows & ~(jnp.abs(scores.sum(axis=1) - 1) <= slack))
 
     plausible = ~sums_to_one(targets, labelled, _MAX_LOST_MASS / 10) | sums_to_one(
         solution.value, reached, _MAX_LOST_MASS

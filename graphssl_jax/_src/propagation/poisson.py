@@ -1,5 +1,7 @@
 """Poisson learning (Calder, Cook, Thorpe and Slepčev, 2020)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,13 +12,15 @@ from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.numerics import safe_divide, take
 from graphssl_jax._src.core.operators import degrees, laplacian
 from graphssl_jax._src.core.solve import map_values, solve_columns
-from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, Iteration, Solver
+from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, ConjugateGradient, Iteration, Solver
 from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
 from graphssl_jax._src.propagation.system import solve_on_nodes
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
 
 # An undamped iteration oscillates for ever on a bipartite graph.
 _DAMPING = 0.9
+# These scores are neither nearly constant nor faint, so they need a digit less than the other methods'.
+_FLOAT32_TOLERANCE = 1e-5
 
 
 def poisson(
@@ -38,7 +42,8 @@ def poisson(
         targets: `float[n, C]`.
         mask: `bool[n]`, the labelled rows. Left out, it is the non-zero rows, which must then be
             probabilities or multi-hot.
-        solver: `Iteration` repeats U ← U + 0.9 D⁻¹(B - LU), starting from zero.
+        solver: The default tolerance in float32 is 1e-5. `Iteration` repeats U ← U + 0.9 D⁻¹(B - LU),
+            starting from zero.
         init: `float[n, C]`, earlier scores to start from.
 
     >>> path = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4)
@@ -65,6 +70,8 @@ def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, i
     free = reached_nodes(roots, labelled & differs)
     source = jnp.where((labelled & free)[:, None], targets - mean_label, 0)
 
+    if isinstance(solver, ConjugateGradient) and solver.tol is None and source.dtype == jnp.float32:
+        solver = dataclasses.replace(solver, tol=_FLOAT32_TOLERANCE)
     if isinstance(solver, Iteration):
         step_size = safe_divide(_DAMPING, degree)[:, None]
         start = None if init is None else init.astype(source.dtype)

@@ -36,8 +36,8 @@ def label_spreading(
         init: `float[n, C]`, earlier scores to start from.
 
     >>> pair = gs.from_edges([0], [1], num_nodes=2)
-    >>> print(gs.label_spreading(pair, gs.one_hot([0, 1], 2), alpha=0.5).scores[0].round(3))
-    [0.667 0.333]
+    >>> [round(s, 3) for s in gs.label_spreading(pair, gs.one_hot([0, 1], 2), alpha=0.5).scores[0].tolist()]
+    [0.667, 0.333]
     """
     targets, mask, init = check_problem("label_spreading", graph, targets, mask, solver, init, zeros_matter=False)
     result = _label_spreading(graph, targets, as_alpha(alpha), mask, solver, init)

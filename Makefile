@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint benchmarks
+
+demo: .venv/installed
+	$(BIN)/python examples/digits.py
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# make benchmarks SUITE=propagation SECTIONS="solves products"
+SUITE ?= propagation
+benchmarks: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/$(SUITE).py $(SECTIONS)
+
+%/pyvenv.cfg:
+	$(PYTHON) -m venv $*
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml
+	$(BIN)/python -m pip install --quiet --editable ".[all]"
+	touch $@
+
+.venv/installed-dev: .venv/pyvenv.cfg pyproject.toml
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-bench/installed: .venv-bench/pyvenv.cfg pyproject.toml benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --editable ".[all]" --requirement benchmarks/requirements.txt
+	touch $@

@@ -1,0 +1,53 @@
+"""Every example in the docstrings, the README and the manual runs, and prints what it shows."""
+
+import doctest
+import importlib
+import pathlib
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import graphssl_jax as gs
+
+ROOT = pathlib.Path(__file__).parent.parent
+MODULES = [path for path in sorted(ROOT.glob("graphssl_jax/**/*.py")) if ">>>" in path.read_text("utf-8")]
+PAGES = [
+    path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: f"{path.parent.name}.{path.stem}")
+def test_docstring_examples(path):
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    failed, attempted = doctest.testmod(module, globs={"gs": gs, "jax": jax, "jnp": jnp})
+    assert attempted and not failed
+
+
+def run_page(path):
+    """Runs a page's Python blocks in order, as one program, and returns its variables."""
+    variables = {"__name__": "__main__"}
+    for block in re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL):
+        exec(compile(block, path.name, "exec"), variables)
+    return variables
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_page_examples(path):
+    # The pages state their results with `assert`.
+    assert "gs" in run_page(path)
+
+
+def test_the_documented_p_laplacian_rule_is_harmonic_at_two_and_has_right_gradients(float64):
+    rule = run_page(ROOT / "docs/own-methods.md")["p_laplacian"]
+    graph = gs.from_edges([0, 1, 2, 3, 1], [1, 2, 3, 4, 3], [1.0, 2.0, 0.5, 3.0, 1.5], num_nodes=5)
+    targets = gs.one_hot([0, -1, -1, -1, 1], 2)
+    assert jnp.allclose(rule(graph, targets, p=2.0), gs.harmonic(graph, targets).scores, atol=1e-9)
+
+    @jax.jit
+    def score(weights):
+        return rule(graph.with_weights(weights), targets, p=3.0)[2, 0]
+
+    differences = [(score(graph.weights + step) - score(graph.weights - step)) / 2e-5 for step in 1e-5 * jnp.eye(5)]
+    assert jnp.allclose(jax.grad(score)(graph.weights), jnp.array(differences), atol=1e-6)

@@ -1,0 +1,30 @@
+import pathlib
+import subprocess
+import sys
+
+import graphssl_jax as gs
+
+ROOT = pathlib.Path(__file__).parent.parent
+
+
+def test_folders_import_only_from_lower_layers():
+    lint = pathlib.Path(sys.executable).with_name("lint-imports")
+    result = subprocess.run([lint, "--no-cache"], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+def test_import_loads_no_extra_and_changes_no_setting():
+    program = (
+        "import sys, jax; before = dict(jax.config.values); import graphssl_jax\n"
+        "assert all(jax.config.values[name] == value for name, value in before.items())\n"
+        "assert not {'sklearn', 'networkx'} & set(sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_every_public_name_is_listed_and_documented():
+    public = {name for name in vars(gs) if not name.startswith("_")} - {"linen"}
+    assert public == set(gs.__all__)
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    assert [name for name in gs.__all__ if not getattr(gs, name).__doc__ or name not in manual] == []
