@@ -1,0 +1,63 @@
+"""Nodes drawn by a power of their frequency."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.sampling.alias import Categorical, as_shape, categorical
+from graphssl_jax._src.sampling.rows import matrix_entries
+
+
+@pytree_dataclass
+class NodeSampler:
+    """A table for drawing nodes, from `negative_sampler`."""
+
+    _nodes: Categorical
+
+    def sample(self, key: Array, shape: int | Sequence[int]) -> Array:
+        """Returns independent `int32` node ids of a static `shape`. Traced counts that were all zero give 0."""
+        return self._nodes.sample(key, as_shape(shape))
+
+
+def negative_sampler(graph_or_counts: Graph | ArrayLike, *, power: float | Array = 0.75) -> NodeSampler:
+    """Builds a sampler that draws node i in proportion to `counts[i] ** power`, in constant time.
+
+    Args:
+        graph_or_counts: `float[n]`, not negative; or a graph, for its weighted degrees, incoming if it
+            is directed. A node whose count is zero is never drawn, whatever the power.
+        power: 1 follows the counts, and 0 is uniform.
+
+    >>> gs.negative_sampler(jnp.array([0.0, 5.0, 0.0])).sample(jax.random.key(0), (3,)).tolist()
+    [1, 1, 1]
+    """
+    counts = _degrees(graph_or_counts) if isinstance(graph_or_counts, Graph) else _as_counts(graph_or_counts)
+    power = checks.as_array(power)
+    checks.require_shape("power", power, (), "one number")
+    checks.require("power", power, np.isfinite, "it must be finite")
+    xp: Any = np if checks.is_concrete(counts, power) else jnp
+    counts, power = (np.asarray(x, np.float64) if xp is np else lax.stop_gradient(x) for x in (counts, power))
+    logits = xp.where(counts > 0, power * xp.log(xp.where(counts > 0, counts, 1)), -np.inf)
+    return NodeSampler(categorical(xp.where(counts > 0, xp.exp(logits - logits.max()), 0)))
+
+
+def _degrees(graph: Graph) -> Any:
+    _, columns, weights = matrix_entries(graph)
+    if isinstance(weights, np.ndarray):
+        return np.bincount(columns, weights, graph.num_nodes)[: graph.num_nodes]
+    return jnp.bincount(columns, weights, length=graph.num_nodes)
+
+
+def _as_counts(value: ArrayLike) -> Any:
+    counts = checks.as_array(value)
+    checks.require_shape("counts", counts, (None,), "one number for each node, unless it is a Graph")
+    checks.require("counts", counts, lambda c: np.isfinite(c) & (c >= 0), "it must be finite and not negative")
+    if len(counts) == 0 or (checks.is_concrete(counts) and not np.any(np.asarray(counts))):
+        raise ValueError("counts has no positive entry, so there is nothing to sample. Give some node a count.")
+    return counts

@@ -1,0 +1,97 @@
+"""Random walks: uniform, weighted and node2vec's."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import take
+from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.sampling.bits import stream_seeds
+from graphssl_jax._src.sampling.rows import Rows, build_rows
+from graphssl_jax._src.sampling.second_order import second_order_walks
+
+
+@pytree_dataclass
+class WalkSampler:
+    """A graph's tables for random walks, from `walk_sampler`. Their size is linear in the edges."""
+
+    _rows: Rows
+    _directed: bool = static()
+
+    def sample(
+        self, key: Array, starts: ArrayLike, *, length: int, p: float | Array = 1.0, q: float | Array = 1.0
+    ) -> Array:
+        """Returns `int32[len(starts), length]`, the walks that `random_walks` describes."""
+        length = checks.as_size("length", length)
+        num_nodes = len(self._rows.offsets) - 1
+        starts = checks.as_array(starts)
+        checks.require_shape("starts", starts, (None,), "one node id for each walk")
+        starts = checks.as_ids("starts", starts, stop=num_nodes)
+        if not checks.is_concrete(starts):
+            starts = jnp.where((starts >= 0) & (starts < num_nodes), starts, -1)
+        biases = _as_bias("p", p), _as_bias("q", q)
+        if length <= 2 or len(starts) == 0 or (checks.is_concrete(p, q) and np.asarray(p) == np.asarray(q) == 1):
+            return _first_order_walks(key, self._rows, starts, length)
+        return second_order_walks(key, self._rows, starts, *biases, length, self._directed)
+
+    def __repr__(self) -> str:
+        return f"WalkSampler(directed={self._directed})"
+
+
+def walk_sampler(graph: Graph) -> WalkSampler:
+    """Builds the tables for random walks once, so that a draw's cost does not grow with the graph.
+
+    >>> sampler = gs.walk_sampler(gs.from_edges([0, 1], [1, 2], num_nodes=3, directed=True))
+    >>> sampler.sample(jax.random.key(0), [0, 1], length=3).tolist()
+    [[0, 1, 2], [1, 2, -1]]
+    """
+    return WalkSampler(build_rows(graph), graph.directed)
+
+
+def random_walks(
+    key: Array, graph: Graph, starts: ArrayLike, *, length: int, p: float | Array = 1.0, q: float | Array = 1.0
+) -> Array:
+    """Returns one walk from each start, `int32[len(starts), length]`: the start first, and -1 past a dead end.
+
+    The first step follows the weights. After t → v, a walk goes to x in proportion to `A[v, x]` times
+    1/p if x is t, 1 if `A[t, x] > 0`, and 1/q otherwise. To draw repeatedly, keep a `walk_sampler`.
+
+    Args:
+        key: A PRNG key.
+        graph: Any graph with an edge of positive weight.
+        starts: `int[m]`, node ids. A traced id out of range gives a walk of -1.
+        length: The number of nodes in a walk. Static.
+        p: Positive. Below 1, walks tend to turn back.
+        q: Positive. Below 1, walks tend to move away; above 1, to stay close.
+
+    >>> graph = gs.from_edges([0], [1], num_nodes=3)
+    >>> gs.random_walks(jax.random.key(0), graph, [0, 2], length=4).tolist()
+    [[0, 1, 0, 1], [2, -1, -1, -1]]
+    """
+    return walk_sampler(graph).sample(key, starts, length=length, p=p, q=q)
+
+
+def _as_bias(name: str, value: float | Array) -> Array:
+    bias = checks.as_float(name, value)
+    checks.require_shape(name, bias, (), "one number")
+    # Under jit the first is traced even if the second is not; outside, narrowing may spoil a valid value.
+    for form in (value, bias):
+        checks.require_positive(name, form)
+    return bias
+
+
+@functools.partial(jax.jit, static_argnames="length")
+def _first_order_walks(key: Array, rows: Rows, starts: Array, length: int) -> Array:
+    seeds = stream_seeds(key, starts.shape)
+
+    def advance(nodes: Array, step: Array) -> tuple[Array, Array]:
+        first, size = rows.span(nodes)
+        return jnp.where(size > 0, take(rows.columns, rows.draw(first, size, seeds, step)), -1), nodes
+
+    return lax.scan(advance, starts, jnp.arange(1, length + 1, dtype=jnp.int32))[1].T
