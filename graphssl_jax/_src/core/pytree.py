@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX can transform."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -16,3 +17,8 @@ def pytree_dataclass(cls: type[T]) -> type[T]:
 def static(**options: Any) -> Any:
     """Marks a field as part of the pytree's structure."""
     return dataclasses.field(metadata={"static": True}, **options)
+
+
+def as_pytree(function: Callable[..., T]) -> Callable[..., T]:
+    """Lets a function be an argument of a jitted one. One that is a pytree already keeps its arrays traced."""
+    return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function

@@ -1,0 +1,105 @@
+"""Losses that ask a node's vector to predict its contexts.
+
+They take vectors, not ids, so that the vectors may come from a table or from a network.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.losses.supervised import as_weights, masked_cross_entropy, weighted_mean
+
+
+def as_vectors(name: str, vectors: ArrayLike, shape: tuple[Any, ...], meaning: str) -> Array:
+    vectors = checks.as_float(name, vectors)
+    checks.require_shape(name, vectors, shape, meaning)
+    return vectors
+
+
+def softmax_loss(vectors: ArrayLike, table: ArrayLike, contexts: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
+    """Returns the mean of -log softmax(table @ u)[context], a softmax over all n nodes.
+
+    Args:
+        vectors: `float[B, d]`, the vector u of each pair's centre.
+        table: `float[n, d]`, every node's vector as a context.
+        contexts: `int[B]`.
+        mask: `bool[B]`, the pairs that count.
+    """
+    vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
+    table = as_vectors("table", table, (None, vectors.shape[1]), "a vector for each node, as wide as vectors")
+    contexts = checks.as_ids("contexts", contexts, stop=len(table))
+    checks.require_shape("contexts", contexts, vectors.shape[:1], "one for each of vectors")
+    return masked_cross_entropy(vectors @ table.T, contexts, weights=as_weights("mask", mask, contexts.shape))
+
+
+def negative_sampling_loss(
+    vectors: ArrayLike,
+    context_vectors: ArrayLike,
+    negative_vectors: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    negative_weight: float | Array = 1.0,
+) -> Array:
+    """Returns the mean over pairs of -log σ(u·c) - negative_weight Σₖ log σ(-u·nₖ).
+
+    Args:
+        vectors: `float[B, d]`, the vector u of each pair's centre.
+        context_vectors: `float[B, d]`, c.
+        negative_vectors: `float[B, K, d]`; or `float[K, d]`, shared by all pairs, which is much faster.
+        mask: `bool[B]`, the pairs that count.
+        negative_weight: With 5 / K, K shared negatives stand for five a pair.
+
+    >>> zeros = jnp.zeros((3, 8))
+    >>> round(float(gs.negative_sampling_loss(zeros, zeros, zeros[:1]) / jnp.log(2)), 4)
+    2.0
+    """
+    vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
+    context_vectors = as_vectors("context_vectors", context_vectors, vectors.shape, "that of vectors")
+    negative_vectors = checks.as_float("negative_vectors", negative_vectors)
+    shape = (len(vectors),) * (negative_vectors.ndim == 3) + (None, vectors.shape[1])
+    checks.require_shape("negative_vectors", negative_vectors, shape, "K vectors for each pair, or K for all")
+    mask = as_weights("mask", mask, vectors.shape[:1])
+    return _negative_sampling_loss(vectors, context_vectors, negative_vectors, mask, negative_weight)
+
+
+@jax.jit
+def _negative_sampling_loss(
+    vectors: Array, contexts: Array, negatives: Array, mask: Array | None, negative_weight: float | Array
+) -> Array:
+    false_scores = jnp.einsum("bd,kd->bk" if negatives.ndim == 2 else "bd,bkd->bk", vectors, negatives)
+    true_scores = (vectors * contexts).sum(axis=1)
+    losses = jax.nn.softplus(-true_scores) + negative_weight * jax.nn.softplus(false_scores).sum(axis=1)
+    return weighted_mean(losses, mask)
+
+
+def line_loss(
+    table: ArrayLike,
+    senders: ArrayLike,
+    receivers: ArrayLike,
+    negatives: ArrayLike,
+    *,
+    context_table: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Returns LINE's loss: `negative_sampling_loss` on edges that were drawn by weight.
+
+    Args:
+        table: `float[n, d]`, every node's vector.
+        senders: `int[B]`, such as the `centers` from an `edge_sampler`.
+        receivers: `int[B]`.
+        negatives: `int[B, K]`, or `int[K]` for all edges.
+        context_table: `float[n, d]` gives the second order, which joins nodes that have the same
+            neighbours. Left out, `table` serves for both ends: the first order, which joins neighbours.
+        mask: `bool[B]`, the edges that count.
+    """
+    table = as_vectors("table", table, (None, None), "a vector for each node")
+    contexts = table if context_table is None else as_vectors("context_table", context_table, table.shape, "as table")
+    senders, receivers, negatives = (
+        checks.as_ids(name, ids, stop=len(table))
+        for name, ids in (("senders", senders), ("receivers", receivers), ("negatives", negatives))
+    )
+    return negative_sampling_loss(table[senders], contexts[receivers], contexts[negatives], mask=mask)

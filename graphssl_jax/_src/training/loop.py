@@ -1,0 +1,201 @@
+"""The library's one training loop."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.progress import progress_bar
+from graphssl_jax._src.core.pytree import as_pytree, pytree_dataclass
+from graphssl_jax._src.training.chunk import Program, Step, run_chunk
+from graphssl_jax._src.training.state import Best, TrainState
+from graphssl_jax._src.training.steps import Metrics
+
+_CHUNK_SIZE = 100
+_HOST_CHUNK_SIZE = 20  # a chunk's batches are in memory together
+
+
+@pytree_dataclass
+class Fit:
+    """The result of `fit`.
+
+    Attributes:
+        state: After the last step. Save it, or pass it to `fit` to go on.
+        history: Each metric, `float[steps]`: "loss", those of the step, and "validation", which is NaN
+            where it was not measured. A traced run keeps all `num_steps` entries, NaN after an early stop.
+        finite: `bool[]`, whether the loss stayed finite. Only a traced run can return false.
+    """
+
+    state: TrainState
+    history: Metrics
+    finite: Array
+
+    @property
+    def params(self) -> Any:
+        """The parameters with the best validation score or, if there is none, the last."""
+        return self.state.best.params
+
+    @property
+    def model_state(self) -> Any:
+        """The model state that goes with `params`."""
+        return self.state.best.model_state
+
+
+class NonFiniteLossError(FloatingPointError):
+    """Training met a NaN or infinite loss. `error.state` is the state before the chunk that did."""
+
+    state: TrainState
+
+
+def fit(
+    key: Array,
+    step: Step,
+    state: TrainState,
+    *,
+    num_steps: int,
+    batches: Callable[[Array], Any] | Iterable[Any] | None = None,
+    evaluate: Callable[[Any, Any], Array] | None = None,
+    evaluate_every: int = 1,
+    patience: int | Array | None = None,
+    callback: Callable[[TrainState, Metrics], Any] | None = None,
+    chunk_size: int | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Runs a step many times, in compiled chunks.
+
+    Without an iterator or a callback it also runs under `jit` and `vmap`. Given the same key, a run
+    that is resumed from `Fit.state` equals an unbroken one.
+
+    Args:
+        key: A PRNG key.
+        step: From `optax_step` or `table_step`, or any `step(state, key, batch) -> (state, metrics)`
+            whose metrics are a dict with a "loss".
+        state: From `step.init`, `train_state` or an earlier `Fit`.
+        num_steps: How many more steps to take.
+        batches: A function from a key to a batch, which is compiled with the step; or an iterable of
+            batches of one shape, where the run ends if they do. Left out, the batch is `None`.
+        evaluate: `evaluate(params, model_state)` returns a validation score, higher for a better model.
+        evaluate_every: The number of steps from one evaluation to the next.
+        patience: Stop after this many evaluations without a better score.
+        callback: `callback(state, history)` is called after each chunk, with that chunk's history.
+        chunk_size: The steps in a chunk. Left out, up to 100, or up to 20 from an iterable.
+        progress: Whether long work shows a bar, on a terminal or in a notebook.
+
+    Raises:
+        NonFiniteLossError: If the loss is NaN or infinite. A traced run sets `finite` instead.
+
+    >>> import optax
+    >>> step = gs.optax_step(lambda params, model_state, key, batch: (params - 3) ** 2, optax.sgd(0.1))
+    >>> round(float(gs.fit(jax.random.key(0), step, step.init(0.0), num_steps=100).params), 3)
+    3.0
+    """
+    num_steps = checks.as_size("num_steps", num_steps)
+    program = _checked_program(key, step, state, batches, evaluate, evaluate_every, patience)
+    host_batches = iter(batches) if isinstance(batches, Iterable) and not callable(batches) else None
+    # Under jit even a new constant is traced.
+    if not checks.is_concrete(program, state, jax.device_put(0)):
+        if host_batches is not None or callback is not None:
+            raise ValueError("Under jit or vmap, fit takes no callback, and batches must be a function of a key.")
+        chunk_size = num_steps
+    elif chunk_size is None:
+        chunk_size = even_chunk_size(num_steps, _CHUNK_SIZE if host_batches is None else _HOST_CHUNK_SIZE)
+    chunk_size = checks.as_size("chunk_size", chunk_size)
+
+    first_step, histories = state.step, []
+    with progress_bar("Training", num_steps, enabled=progress) as show:
+        for done, length, stacked in _chunks(num_steps, chunk_size, host_batches):
+            before = state
+            state, history = _advance(program, state, stacked, length)
+            # Tracers may also have come in through a closure.
+            on_host = checks.is_concrete(state, history)
+            histories.append(_checked_history(before, state, history) if on_host else history)
+            if callback is not None:
+                callback(state, histories[-1])
+            if on_host:
+                show(done)
+                if program.is_out_of_patience(int(state.step), int(state.best.step)):
+                    break
+    if not histories:
+        raise ValueError("batches is empty. An iterator can be used only once.")
+    if on_host:
+        return Fit(state, *jax.device_put((jax.tree.map(lambda *parts: np.concatenate(parts), *histories), True)))
+    history = jax.tree.map(lambda *parts: jnp.concatenate(parts), *histories)
+    return Fit(state, history, jnp.isfinite(history["loss"]).all(where=jnp.arange(num_steps) < state.step - first_step))
+
+
+def even_chunk_size(num_steps: int, limit: int) -> int:
+    """Prefers a size that divides `num_steps`, since a shorter last chunk is compiled separately."""
+    return next((size for size in range(limit, limit // 10, -1) if num_steps % size == 0), min(limit, num_steps))
+
+
+def _checked_program(
+    key: Array, step: Step, state: TrainState, batches: Any, evaluate: Any, evaluate_every: int, patience: Any
+) -> Program:
+    if not isinstance(state, TrainState):
+        raise TypeError(f"state has type {type(state).__name__}, but must be a TrainState. Pass step.init(params).")
+    if isinstance(batches, Mapping) or not (batches is None or callable(batches) or isinstance(batches, Iterable)):
+        raise TypeError(
+            f"batches has type {type(batches).__name__}, but must be a function of a key, or an iterable of batches. "
+            "For the same data at every step, bind it to the loss with jax.tree_util.Partial."
+        )
+    if patience is not None:
+        checks.require("patience", patience, lambda v: v >= 1, "it must be at least 1")
+        if evaluate is None:
+            raise ValueError("patience needs a validation score. Pass evaluate= as well.")
+    draw_batch, evaluate = (as_pytree(function) if callable(function) else None for function in (batches, evaluate))
+    return Program(
+        key, as_pytree(step), draw_batch, evaluate, patience, checks.as_size("evaluate_every", evaluate_every)
+    )
+
+
+def _chunks(num_steps: int, chunk_size: int, batches: Iterator[Any] | None) -> Iterator[tuple[int, int, Any]]:
+    """Yields the steps done after each chunk, its length, and its batches stacked."""
+    for start in range(0, num_steps, chunk_size):
+        length = min(chunk_size, num_steps - start)
+        if batches is None:
+            yield start + length, length, None
+        elif taken := list(itertools.islice(batches, length)):
+            yield start + len(taken), len(taken), jax.tree.map(_stack, *taken)
+
+
+def _stack(*leaves: Any) -> np.ndarray:
+    if len(shapes := {np.shape(leaf) for leaf in leaves}) > 1:
+        raise ValueError(f"batches differ in shape: {sorted(shapes)}. Pad or drop the short ones.")
+    return np.stack(leaves)
+
+
+def _advance(program: Program, state: TrainState, batches: Any, length: int) -> tuple[TrainState, Metrics]:
+    best = state.best
+    if program.evaluate is None:
+        # The best model is then just the last, so the loop need not carry a second copy.
+        state = dataclasses.replace(state, best=Best(None, None, best.score, best.step))
+    state, history = run_chunk(program, state, batches, length=length)
+    latest = Best(state.params, state.model_state, jax.device_put(np.float32(-np.inf)), state.step)
+    best = latest if program.evaluate is None else _latest_unless_scored(state.best, latest)
+    return dataclasses.replace(state, best=best), history
+
+
+def _latest_unless_scored(best: Best, latest: Best) -> Best:
+    latest = dataclasses.replace(latest, step=best.step)
+    if checks.is_concrete(best.score):
+        return latest if np.isneginf(best.score) else best
+    return jax.tree.map(lambda old, new: jnp.where(jnp.isneginf(best.score), new, old), best, latest)
+
+
+def _checked_history(before: TrainState, after: TrainState, history: Metrics) -> Metrics:
+    history = jax.tree.map(lambda values: np.asarray(values)[: int(after.step) - int(before.step)], history)
+    if not (finite := np.isfinite(history["loss"])).all():
+        index = int(finite.argmin())
+        error = NonFiniteLossError(
+            f"The loss is {history['loss'][index]} at step {int(before.step) + index}. Lower the learning rate, or "
+            f"check the inputs for NaN. This error's .state is the state after {int(before.step)} steps."
+        )
+        error.state = before
+        raise error
+    return history
