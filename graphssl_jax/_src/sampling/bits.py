@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 
 def mix(x: Any) -> Any:
@@ -16,22 +16,27 @@ def mix(x: Any) -> Any:
 
 
 def stream_seeds(key: Array, shape: tuple[int, ...]) -> Array:
-    """Returns `uint32[*shape, 2]`: 64 bits of seed for each of some independent streams."""
-    return jax.random.bits(key, (*shape, 2), jnp.uint32)
+    """Returns `uint32[2, *shape]`: 64 bits of seed for each of some independent streams."""
+    return jnp.moveaxis(jax.random.bits(key, (*shape, 2), jnp.uint32), -1, 0)
 
 
-def stream_bits(seeds: Array, step: Array | int, draw: Array | int) -> Array:
+def stream_bits(seeds: Any, step: Array | int, draw: Array | int) -> Array:
     """Returns each stream's `uint32` number `draw` of `step`. XLA fuses this, unlike `jax.random`, into its users."""
     steps, draws = jnp.asarray(step).astype(jnp.uint32), jnp.asarray(draw).astype(jnp.uint32)
     counter = steps * np.uint32(0x9E3779B9) + draws * np.uint32(0x6A09E667)
-    return mix(mix(seeds[..., 0] + counter) ^ (seeds[..., 1] + draws))
+    return mix(mix(seeds[0] + counter) ^ (seeds[1] + draws))
 
 
 def below(bits: Any, size: Any) -> Any:
     """Turns `uint32` bits into an `int32` from 0 to `size - 1`, or 0 if `size` is 0."""
     if isinstance(bits, np.ndarray):
-        return (bits % np.maximum(size, 1).astype(np.uint32)).astype(np.int32)
-    return lax.rem(bits, jnp.maximum(size, 1).astype(jnp.uint32)).astype(jnp.int32)
+        return (bits * size.astype(np.int64) >> 32).astype(np.int32)
+    # The same product in 16-bit halves, which vectorises, as a remainder does not.
+    size = size.astype(jnp.uint32)
+    bits_high, bits_low, size_high, size_low = bits >> 16, bits & 0xFFFF, size >> 16, size & 0xFFFF
+    middle = bits_high * size_low + (bits_low * size_low >> 16)
+    carry = (bits_low * size_high + (middle & 0xFFFF)) >> 16
+    return (bits_high * size_high + (middle >> 16) + carry).astype(jnp.int32)
 
 
 def unit_interval(bits: Array) -> Array:

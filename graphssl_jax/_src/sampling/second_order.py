@@ -18,7 +18,7 @@ from graphssl_jax._src.sampling.bits import stream_bits, stream_seeds, unit_inte
 from graphssl_jax._src.sampling.rows import Rows
 
 # On a CPU, few lanes stay in cache, and with many walks each they finish at nearly the same time.
-_CPU_LANES = 4096
+_CPU_LANES = 26000
 _DRAWS_PER_ROUND = 4
 
 
@@ -46,7 +46,7 @@ def second_order_walks(key: Array, rows: Rows, starts: Array, p: Array, q: Array
     def advance(state: tuple[_Walkers, Array]) -> tuple[_Walkers, Array]:
         walkers, walks = state
         walk, step, previous, current, rounds = walkers[:5]
-        moves, node, time = _examine(rows, walkers, take(seeds, walk), log_biases, directed)
+        moves, node, time = _examine(rows, walkers, [take(word, walk) for word in seeds], log_biases, directed)
         dead_end = rows.span(current)[1] == 0
         node = jnp.where(dead_end, -1, node)
         # A node that was not accepted is overwritten in a later round.
@@ -89,7 +89,7 @@ def _examine(
     returns = (unit_interval(stream_bits(seeds, step, draw + 3)) < 1 / (1 + 1 / surplus)) & (surplus > 0) & (step > 1)
     accepted = (step == 1) | returns | (chance < jnp.exp(log_bias))
 
-    time = jnp.log(-jnp.log1p(-chance) / rows.mass(entry)) - log_bias
+    time = jnp.log(jnp.where(chance < 2e-3, chance + chance**2 / 2, -jnp.log(1 - chance)) / rows.mass(entry)) - log_bias
     stays_ahead = (rounds > size) & (leader_time <= time)
     node = jnp.where(stays_ahead, leader, jnp.where(returns & ~racing, previous, node))
     moves = jnp.where(racing, rounds - size == size - 1, accepted)
