@@ -98,3 +98,12 @@ def test_graphs_of_different_sizes_and_layouts_stack_for_vmap():
 def test_bad_edits_are_refused(graph, edit, message):
     with pytest.raises(ValueError, match=message):
         edit(graph)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_halving_one_way_edges_averages_the_matrix_and_its_transpose(graph, transform):
+    matrix = np.asarray(gs.to_dense(graph))
+    result = transform(functools.partial(gs.symmetrize, halve_one_way=True))(graph)
+    np.testing.assert_array_equal(gs.to_dense(result), (matrix + matrix.T) / 2)
+    with pytest.raises(ValueError, match="must be 'mean'"):
+        gs.symmetrize(graph, merge="max", halve_one_way=True)

@@ -81,3 +81,11 @@ def test_to_networkx_drops_padding_and_keeps_isolated_nodes(directed):
     result = gs.to_networkx(gs.pad(example(directed), num_nodes=6, num_edges=6))
     assert (list(result), result.is_directed()) == ([0, 1, 2, 3], directed)
     assert networkx.get_edge_attributes(result, "weight") == EDGES
+
+
+@pytest.mark.parametrize(("merge", "weight"), [("mean", 2), ("sum", 4), ("max", 3)])
+def test_jraph_merges_parallel_edges_but_not_the_two_directions(edges_of, merge, weight):
+    senders, weights = np.array([0, 0, 1, 1]), np.float32([1, 3, 3, 1])
+    graphs = jraph.GraphsTuple(np.zeros(2), weights, 1 - senders, senders, None, np.array([2]), np.array([4]))
+    assert edges_of(gs.from_jraph(graphs, merge=merge)) == {(0, 1): weight}
+    assert edges_of(jax.jit(functools.partial(gs.from_jraph, merge=merge))(graphs)) == {(0, 1): weight, (1, 0): weight}

@@ -118,3 +118,21 @@ def test_weights_that_underflow_are_reported():
 def test_bad_points_bandwidths_and_kernels_are_refused(build, points, options, message):
     with pytest.raises(ValueError, match=message):
         build(**{"x": points, **options})
+
+
+@each_builder
+def test_a_kernels_name_is_refused(build, points):
+    with pytest.raises(TypeError, match=r"kernel is 'rbf'.*gaussian_kernel"):
+        build(points, kernel="rbf")
+
+
+@each_builder
+def test_a_traced_bandwidth_that_is_not_positive_gives_nan_weights(build, points):
+    traced = jax.jit(lambda bandwidth: build(points, bandwidth=bandwidth))
+    for graph in map(traced, (0.0, -1.0)):
+        assert np.isnan(graph.weights)[np.asarray(graph.edge_mask)].all()
+
+
+@each_builder
+def test_float64_points_far_from_the_origin_give_the_same_graph(build, points):
+    np.testing.assert_allclose(build(points.astype(float) + 1.7e9).weights, build(points).weights, atol=1e-4)

@@ -89,3 +89,15 @@ def test_bad_neighbors_are_refused(options, message):
 def test_more_edges_than_int32_can_index_are_refused():
     with pytest.raises(ValueError, match="the number of edges"):
         jax.eval_shape(lambda x: gs.knn_graph(x, k=2_000), jax.ShapeDtypeStruct((10**6, 1), np.float32))
+
+
+@pytest.mark.parametrize("bandwidth", [None, 1.0])
+def test_a_kernel_equal_to_the_gaussian_gives_the_same_graph(points, bandwidth):
+    own = gs.knn_graph(points, k=4, bandwidth=bandwidth, kernel=lambda scaled: gs.gaussian_kernel(scaled))
+    np.testing.assert_array_equal(own.weights, gs.knn_graph(points, k=4, bandwidth=bandwidth).weights)
+
+
+def test_halving_one_way_edges_can_be_switched_on_and_off():
+    x = [[0.0], [1.0], [3.0]]
+    assert gs.knn_graph(x, k=1, kernel=gs.binary_kernel, halve_one_way=True).weights.tolist() == [1, 0.5]
+    np.testing.assert_allclose(gs.knn_graph(x, k=1, halve_one_way=False).weights, np.exp(-4), rtol=1e-5)

@@ -113,3 +113,23 @@ def test_distances_have_finite_gradients_at_a_twin():
 def test_bad_searches_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         gs.nearest_neighbors(**{"x": np.eye(3), "k": 1, **change})
+
+
+@pytest.mark.parametrize("start", [1.7e9 + 0.5, -1.7e9, 1_700_000_000_000_000_001])
+def test_64_bit_points_and_queries_are_shifted_before_they_are_narrowed(start):
+    x = start + 10 * np.arange(6)[:, None]
+    np.testing.assert_array_equal(gs.nearest_neighbors(x, k=1).distances, 10)
+    found = gs.nearest_neighbors(x, k=1, queries=x - 3)
+    np.testing.assert_array_equal(np.hstack([found.indices, found.distances]), [[i, 3] for i in range(6)])
+
+
+def test_traced_points_share_the_shift_of_concrete_ones():
+    wide, narrow = 1.7e9 + np.array([[3.0], [20.0]]), np.float32([[1.7e9]])
+    assert jax.jit(lambda q: gs.nearest_neighbors(wide, k=2, queries=q).distances)(narrow).tolist() == [[3, 20]]
+    assert jax.jit(lambda x: gs.nearest_neighbors(x, k=1, queries=wide).distances)(narrow).tolist() == [[3], [20]]
+
+
+def test_float64_points_that_float32_holds_exactly_are_not_shifted(points):
+    x = np.exp(3 * points)
+    wide, narrow = (gs.nearest_neighbors(x.astype(dtype), k=4).distances for dtype in (float, np.float32))
+    np.testing.assert_array_equal(wide, narrow)

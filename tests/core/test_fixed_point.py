@@ -28,6 +28,19 @@ def test_fixed_point_may_be_of_any_size(offset):
     assert_allclose(solution.value, 2 * offset, rtol=1e-5, atol=1e-36)
 
 
+def test_a_small_leaf_settles_beside_a_large_one_and_so_does_its_derivative():
+    def settled(b):
+        return gs.fixed_point(lambda v: (1e6 * b, 0.9 * v[1] + 0.1 * b, v[2]), (1e6, 0.0, np.zeros(0))).value[1]
+
+    assert_allclose(quick.jit(lambda b: jax.jvp(settled, (b,), (b,)))(1.0), 1, atol=1e-4)
+
+
+def test_contraction_to_zero_converges_beside_a_tiny_limit():
+    solution = gs.fixed_point(lambda v: (0.995 * v[0], v[1] / 2 + 1, 0.98 * v[2] + 2e-32), (np.ones(2), 0.0, 1.0))
+    assert solution.converged
+    assert_allclose(np.hstack(solution.value), [0, 0, 2, 1e-30], rtol=1e-3)
+
+
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_first_and_second_derivatives_are_those_of_the_root(outer, float64):
     def root(a):
@@ -65,6 +78,7 @@ def test_derivative_at_the_step_limit_is_nan_unless_opted_out(check):
         ({"init": np.nan}, "init is nan"),
         ({"init": np.zeros(0)}, "entries in init"),
         ({"step": lambda x: x[1:]}, r"step\(init\) has shape"),
+        ({"step": lambda x: (x, x)}, r"step\(init\) has the structure"),
         ({"tol": -1.0}, "tol is -1"),
     ],
 )

@@ -174,3 +174,13 @@ def test_a_wrong_length_or_a_directed_graph_is_refused_with_the_remedy():
     for build in (gs.normalized_adjacency, functools.partial(gs.laplacian, normalized=True)):
         with pytest.raises(ValueError, match="symmetrize"):
             build(graph)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [gs.degrees, gs.adjacency, gs.transition, gs.normalized_adjacency, gs.laplacian, gs.random_walk_laplacian],
+)
+@pytest.mark.parametrize("matrix", [scipy.sparse.csr_array(np.eye(2)), np.eye(2)], ids=["sparse", "dense"])
+def test_a_matrix_in_place_of_a_graph_is_refused_by_its_own_type(function, matrix):
+    with pytest.raises(TypeError, match=f"graph has type {type(matrix).__name__}.*from_scipy"):
+        function(matrix)

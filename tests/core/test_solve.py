@@ -124,3 +124,14 @@ def test_derivative_at_the_step_limit_is_nan_unless_opted_out(check):
 def test_bad_input_is_refused_by_name(change, error, message):
     with pytest.raises(error, match=message):
         gs.solve(**{"matvec": times(MATRIX), "b": B, **change})
+
+
+def test_diverging_iteration_warns_even_without_a_tolerance():
+    with pytest.warns(gs.ConvergenceWarning, match="diverged: pass a preconditioner"):
+        assert not gs.solve(times(5 * MATRIX), B, solver=gs.Iteration(100)).converged
+
+
+@pytest.mark.parametrize("solver", [gs.Iteration, gs.ConjugateGradient])
+def test_solver_options_after_the_first_are_keyword_only(solver):
+    with pytest.raises(TypeError, match="positional"):
+        solver(200, 1e-4)

@@ -90,7 +90,9 @@ def test_real_edge_of_weight_zero_gets_a_gradient():
 
 def test_derivative_solve_at_its_step_limit_gives_nan_unless_opted_out():
     checked, unchecked = (
-        gradient_at_node_one(GRAPH.weights, GRAPH, TARGETS, gs.ConjugateGradient(None, 1, check), 1.0)
+        gradient_at_node_one(
+            GRAPH.weights, GRAPH, TARGETS, gs.ConjugateGradient(max_steps=1, check_derivatives=check), 1.0
+        )
         for check in (True, False)
     )
     assert np.isnan(checked[:7]).all()

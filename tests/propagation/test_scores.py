@@ -21,7 +21,7 @@ def test_predict_takes_the_best_class_and_never_invents_one():
 
 
 def test_probabilities_clip_and_normalise_rows():
-    shares = gs.probabilities([[1, 3], [0, 0], [-1, 2], [-2, -1], [1e-30, 3e-30]])
+    shares = gs.probabilities([[1, 3], [0, 0], [-1e-3, 2], [-2e-3, -1e-3], [1e-30, 3e-30]])
     assert_allclose(shares, [[0.25, 0.75], [0.5, 0.5], [0, 1], [0, 1], [0.25, 0.75]], atol=1e-6)
 
 
@@ -30,6 +30,16 @@ def test_temperature_gives_a_softmax_that_ignores_scale_and_padding(scale):
     scores = np.array([[1.0, -1.0], [-3.0, 3.0], [0.0, 0.0]])
     expected = scipy.special.softmax(scores / (2 * np.sqrt(5)), axis=1)
     assert_allclose(gs.probabilities(scale * scores, temperature=2.0), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("num_classes", [2, 200])
+def test_signed_scores_take_the_softmax_by_default_also_when_traced(num_classes):
+    unsigned = np.eye(2, num_classes, dtype=np.float32) * np.float32([[1], [0.1]])
+    signed = unsigned - unsigned.mean(axis=1, keepdims=True)
+    shares = jax.jit(gs.probabilities)(np.stack([signed, unsigned - 1e-7]))
+    assert_allclose(shares[0], scipy.special.softmax(signed / np.sqrt((signed**2).mean()), axis=1), atol=1e-6)
+    assert_array_equal(shares[1], np.eye(2, num_classes))
+    assert gs.confidence(signed)[1] < 0.5 < gs.confidence(signed)[0]
 
 
 def test_confidence_is_one_less_the_relative_entropy():

@@ -78,7 +78,7 @@ def test_overflowed_graph_is_not_called_converged():
 
 def test_sweeping_alpha_and_the_limits_does_not_recompile(caplog):
     def run(alpha, tol, max_steps):
-        return gs.label_spreading(GRAPH, TARGETS, alpha=alpha, solver=gs.ConjugateGradient(tol, max_steps))
+        return gs.label_spreading(GRAPH, TARGETS, alpha=alpha, solver=gs.ConjugateGradient(tol, max_steps=max_steps))
 
     run(0.9, 1e-3, 100)
     with jax.log_compiles(), warnings.catch_warnings(action="ignore", category=gs.ConvergenceWarning):

@@ -36,7 +36,8 @@ def complete_graph(
     >>> round(gs.complete_graph([[0.0], [2.0]], bandwidth=2.0).weights.item(), 4)
     0.6065
     """
-    x = distances.as_points("x", x, metric)
+    kernels.require_kernel(kernel)
+    x, _ = distances.as_shifted_points(x, metric)
     checks.require_dense_size("complete_graph", len(x), "Use knn_graph")
     scaled = _scaled_distances(x, kernels.as_bandwidth(bandwidth, x, metric), metric)
     return kernels.checked_weights(_all_pairs_graph(kernels.apply_kernel(kernel, scaled), self_loops=False))

@@ -4,6 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.core import checks
@@ -27,6 +28,40 @@ def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = No
     checks.as_size(f"the number of rows in {name}", len(x), maximum=checks.MAX_NODES)
     checks.as_size(f"the number of features in {name}", x.shape[1])
     return x
+
+
+def as_shifted_points(x: ArrayLike, metric: Metric, queries: ArrayLike | None = None) -> tuple[Array, Array | None]:
+    """Returns checked points and queries, moved towards the origin if narrowing would otherwise round them.
+
+    Timestamps near 1.7e9, for one, are 128 apart in float32. Only distances are kept, not positions.
+    """
+    narrow_x = as_points("x", x, metric)
+    narrow_queries = None if queries is None else as_points("queries", queries, metric, width=narrow_x.shape[1])
+    x, queries = checks.as_array(x), None if queries is None else checks.as_array(queries)
+    if metric == "euclidean":
+        for points, narrow in ((x, narrow_x), (queries, narrow_queries)):
+            if narrow is not None and (shift := _useful_shift(points, narrow.dtype)) is not None:
+                return _shifted(x, shift), None if queries is None else _shifted(queries, shift)
+    return narrow_x, narrow_queries
+
+
+def _useful_shift(points: ArrayLike, dtype: np.dtype) -> np.ndarray | None:
+    if not isinstance(points, np.ndarray) or points.itemsize <= dtype.itemsize:
+        return None
+    # The end of each feature's range that is nearest to zero. Unlike the mean, it makes no coordinate larger.
+    shift = np.clip(np.zeros_like(points[0]), points.min(axis=0), points.max(axis=0))
+    blocks = np.array_split(points, 1 + points.size // BLOCK_SIZE)
+    return shift if shift.any() and any((block.astype(dtype) != block).any() for block in blocks) else None
+
+
+def _shifted(points: ArrayLike, shift: np.ndarray) -> Array:
+    if isinstance(points, np.ndarray):
+        # NumPy subtracts in a small wide buffer, so there is no 64-bit copy.
+        wide = np.result_type(points, shift, np.int64)
+        return jnp.asarray(np.subtract(points, shift, out=np.empty(points.shape, np.float32), dtype=wide))
+    # The barrier keeps XLA from adding the two parts of the shift, which would round it again.
+    leading = shift.astype(np.float32)
+    return lax.optimization_barrier(checks.as_float("x", points) - leading) - (shift - leading).astype(np.float32)
 
 
 def embed(x: Array, metric: Metric) -> Array:

@@ -118,8 +118,7 @@ def merged_graph(
 
     `only_repeated` keeps just the self-loops and the edges that are listed more than once.
     """
-    if merge not in ("mean", "sum", "max"):
-        raise ValueError(f"merge is {merge!r}, but it must be 'mean', 'sum' or 'max'.")
+    _require_merge(merge)
     senders, receivers, first = group_edges(senders, receivers, num_nodes=num_nodes, directed=directed)
     size, on_host = len(senders), isinstance(first, np.ndarray)
     xp: Any = np if on_host else jnp
@@ -137,6 +136,21 @@ def merged_graph(
     combine = _combine_on_host if checks.is_concrete(weights, first) else _combine
     weights = combine(weights, first, xp.maximum(counts, 1), slots, merge)
     return assemble(senders, receivers, weights, num_nodes=num_nodes, directed=directed, fitted=True)
+
+
+def merged_in_place(senders: Any, receivers: Any, weights: Any, *, num_nodes: int, merge: Merge) -> Any:
+    """Gives every repeat of a directed edge the merged weight, which a later mean leaves as it is."""
+    _require_merge(merge)
+    if merge == "mean":
+        return weights
+    _, _, first = group_edges(senders, receivers, num_nodes=num_nodes, directed=True)
+    combine = _combine_on_host if checks.is_concrete(weights, first) else _combine
+    return combine(weights, first, np.ones(len(first), np.int32), first, merge)
+
+
+def _require_merge(merge: Merge) -> None:
+    if merge not in ("mean", "sum", "max"):
+        raise ValueError(f"merge is {merge!r}, but it must be 'mean', 'sum' or 'max'.")
 
 
 def _combine_on_host(weights: Any, first: np.ndarray, counts: np.ndarray, slots: np.ndarray, merge: Merge) -> Any:

@@ -26,20 +26,26 @@ def _edge_arrays(graph: Graph, *others: Any) -> tuple[Any, Any, Any]:
     return xp, xp.asarray(graph.senders), xp.asarray(graph.receivers)
 
 
-def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False) -> Graph:
+def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False, halve_one_way: bool = False) -> Graph:
     """Returns the undirected form of a graph. One that is undirected already is returned as it is.
 
     Args:
         graph: Any graph.
         merge: How the weights of i → j and j → i combine where both exist: "mean", "sum" or "max".
-            A one-way edge keeps its weight.
         mutual: Whether to drop the one-way edges.
+        halve_one_way: Whether a one-way edge gets half its weight, rather than all of it. That gives
+            (A + Aᵀ)/2, and needs `merge="mean"`.
     """
-    _, senders, receivers = _edge_arrays(graph)
+    if halve_one_way and merge != "mean":
+        raise ValueError(f"merge is {merge!r}, but halve_one_way gives (A + Aᵀ)/2, so it must be 'mean'.")
+    xp, senders, receivers = _edge_arrays(graph)
     if not graph.directed:
         return graph
+    weights = graph.weights
+    if halve_one_way:
+        weights, merge = weights * xp.where(senders == receivers, 1, 0.5).astype(weights.dtype), "sum"
     result = merged_graph(
-        senders, receivers, graph.weights, num_nodes=graph.num_nodes, directed=False, merge=merge, only_repeated=mutual
+        senders, receivers, weights, num_nodes=graph.num_nodes, directed=False, merge=merge, only_repeated=mutual
     )
     return with_flags_of(graph, result)
 

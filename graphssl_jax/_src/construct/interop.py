@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from graphssl_jax._src.construct.edges import Merge, from_edges, merged_graph
+from graphssl_jax._src.construct.edges import Merge, from_edges, merged_graph, merged_in_place
 from graphssl_jax._src.construct.matrices import resolve_directed
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
@@ -16,7 +16,12 @@ from graphssl_jax._src.core.graph import Graph, both_directions, require_concret
 
 
 def from_jraph(
-    graphs: jraph.GraphsTuple, weights: ArrayLike | None = None, *, directed: bool | None = None, padded: bool = False
+    graphs: jraph.GraphsTuple,
+    weights: ArrayLike | None = None,
+    *,
+    directed: bool | None = None,
+    padded: bool = False,
+    merge: Merge = "mean",
 ) -> Graph:
     """Builds a graph from a `jraph.GraphsTuple`. A batch becomes one graph of several components.
 
@@ -26,6 +31,8 @@ def from_jraph(
         directed: Left out, a concrete graph is undirected if every edge has an equal reverse, and a
             traced one is directed.
         padded: Whether `jraph.pad_with_graphs` padded it. Its padding then stays padding.
+        merge: How parallel edges combine: "mean", "sum" or "max". The two directions of an undirected
+            edge are one edge, and are never added up.
     """
     node_arrays = jax.tree.leaves(graphs.nodes)
     if not node_arrays and not checks.is_concrete(graphs.n_node):
@@ -41,6 +48,7 @@ def from_jraph(
     weights = checks.as_float("weights", weights)
     checks.require_shape("weights", weights, senders.shape, "one for each of graphs.senders")
     require_weights("weights", weights)
+    weights = merged_in_place(senders, receivers, weights, num_nodes=num_nodes, merge=merge)
     if checks.is_concrete(senders, receivers, weights):
         directed = resolve_directed(senders, receivers, weights, num_nodes, directed)
     node_mask = jnp.ones(num_nodes, bool)

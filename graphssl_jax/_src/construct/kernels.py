@@ -31,6 +31,14 @@ def binary_kernel(scaled: Array) -> Array:
     return jnp.ones_like(scaled)
 
 
+def require_kernel(kernel: Kernel) -> None:
+    if not callable(kernel):
+        raise TypeError(
+            f"kernel is {kernel!r}, but must be a function of (d/σ)²: gaussian_kernel (the RBF), "
+            "binary_kernel, or your own."
+        )
+
+
 def as_bandwidth(bandwidth: ArrayLike | None, x: Array, metric: Metric) -> Array | None:
     if bandwidth is None:
         return None
@@ -50,6 +58,9 @@ def scaled_distances(
 
     Without a bandwidth the unit is arbitrary, and only ratios mean anything.
     """
+    if bandwidth is not None:
+        # A traced bandwidth cannot be refused, so a bad one shows in the weights.
+        bandwidth = bandwidth * jnp.where(bandwidth > 0, 1, jnp.nan)
     if metric == "euclidean":
         scale = distances.safe_scale(x) if bandwidth is None else safe_divide(1.0, bandwidth)
         return jnp.minimum(measure(x, scale), jnp.finfo(x.dtype).max)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.construct import distances, kernels
 from graphssl_jax._src.construct.distances import Metric
 from graphssl_jax._src.construct.edges import merged_graph
-from graphssl_jax._src.construct.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.construct.kernels import Kernel, binary_kernel, gaussian_kernel
 from graphssl_jax._src.construct.neighbors import Neighbors, as_neighbor_count, search
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
@@ -26,6 +26,7 @@ def knn_graph(
     kernel: Kernel = gaussian_kernel,
     metric: Metric = "euclidean",
     mutual: bool = False,
+    halve_one_way: bool | None = None,
     neighbors: Neighbors | ArrayLike | None = None,
 ) -> Graph:
     """Joins each point to its `k` nearest, in an undirected graph without self-loops.
@@ -38,10 +39,13 @@ def knn_graph(
         k: Left out, 10, or all of `neighbors`.
         bandwidth: σ, one number or `float[d]`. It shapes the weights, not the choice of neighbours.
             Left out, each point has σᵢ² = rᵢ²/8, with rᵢ the distance to its k-th neighbour. With the
-            Gaussian that gives Wᵢⱼ = exp(-4d²/rᵢ²), and A = (W + Wᵀ)/2 halves the one-way edges.
+            Gaussian that gives Wᵢⱼ = exp(-4d²/rᵢ²).
         kernel: Maps (d/σ)² to a weight, elementwise.
         metric: As in `nearest_neighbors`.
         mutual: Keep an edge only if each end lists the other, rather than either.
+        halve_one_way: Whether an edge that only one end lists gets half the kernel's weight, so that
+            A = (W + Wᵀ)/2. Left out, true if each point has its own bandwidth: that is, without
+            `bandwidth`, for any kernel but `binary_kernel`, which uses none.
         neighbors: An earlier search, or its `int[n, k]` indices. Distances still come from `x`.
             Entries of -1, repeats, and a point listed as its own neighbour, are skipped.
 
@@ -49,7 +53,8 @@ def knn_graph(
     >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
     ([0, 1], [1, 2], [1.0, 1.0])
     """
-    x = distances.as_points("x", x, metric)
+    kernels.require_kernel(kernel)
+    x, _ = distances.as_shifted_points(x, metric)
     bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
     if neighbors is None:
         k = as_neighbor_count(10 if k is None else k, len(x), is_self=True)
@@ -58,7 +63,8 @@ def knn_graph(
     else:
         indices = _given_indices(neighbors, len(x), k)
     weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
-    halve_one_way = bandwidth is None and kernel is gaussian_kernel
+    if halve_one_way is None:
+        halve_one_way = bandwidth is None and kernel is not binary_kernel
     graph = merged_graph(
         np.repeat(np.arange(len(x), dtype=np.int32), indices.shape[1])
         if checks.is_concrete(indices)

@@ -110,17 +110,30 @@ def from_dense(matrix: ArrayLike, *, directed: bool | None = None) -> Graph:
 
 def all_pairs_graph(matrix: Array, *, self_loops: bool) -> Graph:
     """Returns the undirected graph of (matrix + matrixᵀ)/2, with an edge for every pair and dense products."""
-    # Edge e joins node e % n to the one e // n + first_gap further round a ring. Unlike the order of a
-    # triangle's rows, this has a closed form in both directions.
     size, first_gap = len(matrix), 0 if self_loops else 1
     num_edges = size * (size - 1) // 2 + size * self_loops
-    edges, nodes = jnp.arange(num_edges, dtype=jnp.int32), jnp.arange(size, dtype=jnp.int32)
-    start, stop = edges % size, (edges % size + edges // size + first_gap) % size
-    forward = ((nodes - nodes[:, None]) % size - first_gap) * size + nodes[:, None]
-    slots = jnp.minimum(forward, forward.T)
-    layout = DenseLayout(jnp.where(slots < 0, num_edges, slots))
+    start, stop = _ring_ends(size, first_gap, num_edges)
+    layout = DenseLayout(_ring_edges(size, first_gap, num_edges))
     weights = ((matrix + matrix.T) / 2)[start, stop]
     return with_layouts(jnp.minimum(start, stop), jnp.maximum(start, stop), weights, (layout,), num_nodes=size)
+
+
+def _ring_ends(size: int, first_gap: int, num_edges: int) -> tuple[Array, Array]:
+    """Lists all pairs: edge e joins node e % n to the one e // n + `first_gap` further round a ring.
+
+    Unlike the order of a triangle's rows, this one has a closed form in both directions.
+    """
+    lap, start = jnp.divmod(jnp.arange(num_edges, dtype=jnp.int32), size)
+    return start, (start + lap + first_gap) % size
+
+
+def _ring_edges(size: int, first_gap: int, num_edges: int) -> Array:
+    """Inverts `_ring_ends`: the edge between nodes i and j, `int32[n, n]`, or `num_edges` for none."""
+    nodes = jnp.arange(size, dtype=jnp.int32)
+    gap = (nodes - nodes[:, None]) % size
+    forward = (gap - first_gap) * size + nodes[:, None]
+    shorter_way = jnp.minimum(forward, forward.T)
+    return jnp.where(shorter_way < 0, num_edges, shorter_way)
 
 
 def to_dense(graph: Graph) -> Array:

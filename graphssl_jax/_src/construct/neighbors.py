@@ -54,9 +54,7 @@ def nearest_neighbors(
     >>> found.indices.tolist(), found.distances.tolist()
     ([[1], [0], [1]], [[1.0], [1.0], [2.0]])
     """
-    x = distances.as_points("x", x, metric)
-    if queries is not None:
-        queries = distances.as_points("queries", queries, metric, width=x.shape[1])
+    x, queries = distances.as_shifted_points(x, metric, queries)
     return _nearest_neighbors(x, queries, as_neighbor_count(k, len(x), is_self=queries is None), metric)
 
 

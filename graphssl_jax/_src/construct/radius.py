@@ -49,7 +49,8 @@ def radius_graph(
     >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
     ([0], [1], [1.0])
     """
-    x = distances.as_points("x", x, metric)
+    kernels.require_kernel(kernel)
+    x, _ = distances.as_shifted_points(x, metric)
     radius = checks.as_float("radius", radius).astype(x.dtype)
     checks.require_shape("radius", radius, (), "one number")
     checks.require_positive("radius", radius)

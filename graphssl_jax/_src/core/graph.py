@@ -1,7 +1,9 @@
 """The graph pytree."""
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,8 @@ from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.layout import Layout, sparse_layout
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @pytree_dataclass
@@ -72,12 +76,24 @@ def require_weights(name: str, weights: ArrayLike) -> None:
 
 def require_graph(graph: Graph) -> None:
     if not isinstance(graph, Graph):
+        kind = "is an array" if isinstance(graph, jax.Array) else f"has type {type(graph).__name__}"
         raise TypeError(
-            f"graph has type {type(graph).__name__}, but must be a Graph. "
+            f"graph {kind}, but must be a Graph. "
             "Make one with knn_graph, from_edges, from_scipy, from_dense, from_networkx or from_jraph."
         )
     if graph.senders.ndim != 1:
         raise ValueError("graph is a stack of graphs, but this function takes one. Map it with jax.vmap.")
+
+
+def checks_graph(jitted: Function) -> Function:
+    """Checks a jitted function's first argument before `jit` can trace or refuse it, and so hide its type."""
+
+    @functools.wraps(jitted)
+    def checked(graph: Graph, *args: Any, **options: Any) -> Any:
+        require_graph(graph)
+        return jitted(graph, *args, **options)
+
+    return cast(Function, checked)
 
 
 def require_concrete_graph(graph: Graph, function: str) -> None:

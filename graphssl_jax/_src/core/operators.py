@@ -10,7 +10,7 @@ from jax import Array
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, real_weights, require_graph, require_undirected
+from graphssl_jax._src.core.graph import Graph, checks_graph, real_weights, require_undirected
 from graphssl_jax._src.core.numerics import safe_divide, safe_rsqrt, take
 from graphssl_jax._src.core.product import Matrix, product
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
@@ -75,6 +75,7 @@ def scaled_weights(graph: Graph, scale: Array) -> Array:
     return take(scale, graph.senders) * real_weights(graph) * take(scale, graph.receivers)
 
 
+@checks_graph
 @functools.partial(jax.jit, static_argnames=("weighted", "incoming"))
 def degrees(graph: Graph, *, weighted: bool = True, incoming: bool = False) -> Array:
     """Returns the row sums of A, `float[n]`. A self-loop counts once.
@@ -84,7 +85,6 @@ def degrees(graph: Graph, *, weighted: bool = True, incoming: bool = False) -> A
         weighted: If false, count edges instead of adding their weights.
         incoming: For a directed graph, sum the columns instead.
     """
-    require_graph(graph)
     weights = graph.weights if weighted else jnp.ones_like(graph.weights)
     if graph.directed:
         return jax.ops.segment_sum(weights, graph.receivers if incoming else graph.senders, graph.num_nodes)
@@ -92,6 +92,7 @@ def degrees(graph: Graph, *, weighted: bool = True, incoming: bool = False) -> A
     return jax.ops.segment_sum(weights, graph.senders, graph.num_nodes).at[other_ends].add(weights, mode="drop")
 
 
+@checks_graph
 @jax.jit
 def adjacency(graph: Graph) -> Operator:
     """Returns A. `(A @ x)[i]` sums over the edges that leave i; `A.T` sums over those that arrive.
@@ -100,16 +101,17 @@ def adjacency(graph: Graph) -> Operator:
     >>> (gs.adjacency(graph) @ jnp.array([1.0, 10.0, 100.0])).tolist()
     [10.0, 301.0, 30.0]
     """
-    require_graph(graph)
     return edge_operator(graph, graph.weights)
 
 
+@checks_graph
 @jax.jit
 def transition(graph: Graph) -> Operator:
     """Returns the random walk's P = D⁻¹A, which averages over neighbours. Isolated nodes get zero."""
     return dataclasses.replace(adjacency(graph), _left=safe_divide(1.0, degrees(graph)))
 
 
+@checks_graph
 @jax.jit
 def normalized_adjacency(graph: Graph) -> Operator:
     """Returns S = D^-½ A D^-½ of an undirected graph. Isolated nodes get zero."""
@@ -117,6 +119,7 @@ def normalized_adjacency(graph: Graph) -> Operator:
     return edge_operator(graph, scaled_weights(graph, safe_rsqrt(degrees(graph))))
 
 
+@checks_graph
 @functools.partial(jax.jit, static_argnames="normalized")
 def laplacian(graph: Graph, *, normalized: bool = False) -> Operator:
     """Returns L = D - A or, for an undirected graph, the `normalized` I - S. Isolated nodes get zero."""
@@ -127,6 +130,7 @@ def laplacian(graph: Graph, *, normalized: bool = False) -> Operator:
     return edge_operator(graph, -scaled_weights(graph, safe_rsqrt(degree)), (degree > 0).astype(degree.dtype))
 
 
+@checks_graph
 @jax.jit
 def random_walk_laplacian(graph: Graph) -> Operator:
     """Returns D⁻¹L = I - P. Isolated nodes get zero."""

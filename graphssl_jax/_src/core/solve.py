@@ -33,7 +33,8 @@ def solve(
         matvec: Multiplies by an n x n matrix M, which must be symmetric and positive definite for
             `ConjugateGradient`. It takes `[n]` if `b` is a vector, and otherwise `[n, C]` for any C.
         b: `float[n]` or `float[n, C]`.
-        solver: `Iteration` repeats `x += preconditioner(b - matvec(x))`.
+        solver: `Iteration` repeats `x += preconditioner(b - matvec(x))`. That diverges unless the
+            eigenvalues of the preconditioned M lie between 0 and 2, so it may need a preconditioner.
         preconditioner: Multiplies by an approximate inverse of M, such as `1 / diag(M)`.
         init: A starting point, shaped like `b`.
 
@@ -54,10 +55,21 @@ def solve(
         checks.require_shape("init", init, b.shape, "that of b")
     are_pytrees = all(isinstance(f, Operator | jax.tree_util.Partial | None) for f in (matvec, preconditioner))
     solution = (_jitted_solve if are_pytrees else _solve)(matvec, b, solver, preconditioner, init)
-    if solvers.has_tolerance(solver):
-        remedy = "Allow more steps, and check that matvec is symmetric and positive definite"
-        solvers.warn_unless_converged("solve", solution, remedy)
+    if solvers.deserves_warning(solution, solver):
+        solvers.warn_unless_converged("solve", solution, _remedy(solution, solver))
     return solution
+
+
+def _remedy(solution: Solution, solver: Solver) -> str:
+    if isinstance(solver, Iteration) and solvers.has_blown_up(solution):
+        return "The iteration diverged: pass a preconditioner, such as 1 / diag(M), or use ConjugateGradient()"
+    if isinstance(solver, Iteration):
+        return "Raise num_steps, or pass a preconditioner, such as 1 / diag(M)"
+    if solvers.ran_out_of_steps(solution, solver):
+        return "It reached the step limit: raise max_steps, or pass a preconditioner"
+    if isinstance(solver, ClosedForm):
+        return "The matrix is not finite, or is singular in this precision"
+    return "Check that matvec is finite, symmetric and positive definite in this precision"
 
 
 def _solve(
@@ -158,11 +170,18 @@ def _iterate(matvec: LinearMap, b: Array, solver: Iteration, precondition: Linea
     x, trajectory = lax.scan(advance, jnp.zeros_like(b) if init is None else init, length=solver.num_steps)
     update, first_update = precondition(b - matvec(x)), precondition(b)
     residual = relative_norm(update, first_update)
-    # An update that is lost in the rounding of x is as small as it will ever be.
-    # On a bipartite graph rounding also keeps x swinging slightly, which cancels at the swing's middle.
-    eps = jnp.finfo(b.dtype).eps
-    middle_update = precondition(b - matvec(x + update / 2))
-    size = relative_norm(update, x)
-    stalled = (size <= 2 * eps) | ((size <= eps ** (2 / 3)) & (relative_norm(middle_update, x) <= 2 * eps))
+    stalled = _has_stalled(x, update, middle_update=precondition(b - matvec(x + update / 2)))
     converged = (residual <= solvers.tolerance(solver.tol, b.dtype)) | stalled
     return Solution(x, converged, jnp.int32(solver.num_steps), residual, trajectory)
+
+
+def _has_stalled(x: Array, update: Array, *, middle_update: Array) -> Array:
+    """Whether `update` is lost in the rounding of `x`, and so is as small as it will ever be.
+
+    On a bipartite graph rounding also keeps x swinging slightly. The swing cancels at its middle,
+    `x + update / 2`, where the update is `middle_update`.
+    """
+    eps = jnp.finfo(x.dtype).eps
+    size = relative_norm(update, x)
+    only_swings = (size <= eps ** (2 / 3)) & (relative_norm(middle_update, x) <= 2 * eps)
+    return (size <= 2 * eps) | only_swings

@@ -1,5 +1,6 @@
 """The settings that choose a solver, and what a solve returns."""
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -30,6 +31,7 @@ class ConjugateGradient:
     """
 
     tol: float | Array | None = None
+    _: dataclasses.KW_ONLY
     max_steps: int | Array = 10_000
     check_derivatives: bool = static(default=True)
 
@@ -41,10 +43,12 @@ class Iteration:
     Attributes:
         num_steps: How many steps to take, converged or not.
         trajectory: Whether to return the state after each step.
-        tol: The relative residual that counts as converged. If given, missing it also warns.
+        tol: The relative residual that counts as converged. If given, missing it also warns. A
+            result that is not finite always warns.
     """
 
     num_steps: int = static()
+    _: dataclasses.KW_ONLY
     trajectory: bool = static(default=False)
     tol: float | Array | None = None
 
@@ -102,6 +106,23 @@ def require_solver(solver: Solver, size: int) -> None:
 
 def has_tolerance(solver: Solver) -> bool:
     return not isinstance(solver, Iteration) or solver.tol is not None
+
+
+def deserves_warning(result: Any, solver: Solver) -> bool:
+    """Whether an eager solve missed a tolerance that was asked for, or is not even finite."""
+    if not checks.is_concrete(result.converged, result.num_steps) or np.all(result.converged):
+        return False
+    return has_tolerance(solver) or has_blown_up(result)
+
+
+def has_blown_up(result: Any) -> bool:
+    return checks.is_concrete(result.residual) and not np.isfinite(result.residual).all()
+
+
+def ran_out_of_steps(result: Any, solver: Solver) -> bool:
+    if isinstance(solver, ConjugateGradient) and checks.is_concrete(solver.max_steps):
+        return bool(np.max(result.num_steps) >= np.asarray(solver.max_steps))
+    return isinstance(solver, Iteration)
 
 
 def warn_unless_converged(name: str, result: Any, remedy: str, *, stacklevel: int = 3) -> None:

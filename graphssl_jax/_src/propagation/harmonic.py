@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.components import component_roots
@@ -17,7 +17,10 @@ from graphssl_jax._src.propagation.result import Propagation, from_solution, war
 from graphssl_jax._src.propagation.system import solve_on_nodes
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
 
-_MAX_LOST_MASS = 0.05
+# How far a score may lie outside its targets' range, as a share of that range, and a row's sum from one.
+_SLACK = 0.05
+# Rounding grows with the targets' size, so their range counts as at least this share of it.
+_MIN_RANGE = 0.2
 
 
 def harmonic(
@@ -46,7 +49,7 @@ def harmonic(
     [0.25, 0.75]
     """
     targets, mask, init = check_problem("harmonic", graph, targets, mask, solver, init, zeros_matter=True)
-    return warn_if_missed("harmonic", _harmonic(graph, targets, mask, solver, init), solver)
+    return warn_if_missed("harmonic", _harmonic(graph, targets, mask, solver, init), solver, graph)
 
 
 @jax.jit
@@ -59,13 +62,21 @@ def _harmonic(graph: Graph, targets: Array, mask: Array | None, solver: Solver, 
         graph, adjacency(graph) @ targets, degree=degrees(graph), free=reached & ~labelled, solver=solver, init=init
     )
     solution = map_values(lambda x: x + targets, solution)
-
-    # A cluster that hangs by very weak edges can be wrong and yet leave no residual. Where the targets
-    # are distributions the scores must be too, which exposes that.
-    def sums_to_one(scores: Array, rows: Array, slack: float) -> Array:
-        return ~any_true(rows & ~(jnp.abs(scores.sum(axis=1) - 1) <= slack))
-
-    plausible = ~sums_to_one(targets, labelled, _MAX_LOST_MASS / 10) | sums_to_one(
-        solution.value, reached, _MAX_LOST_MASS
-    )
+    plausible = _are_averages(*lax.stop_gradient((solution.value, targets)), labelled, reached)
     return from_solution(graph, dataclasses.replace(solution, converged=solution.converged & plausible), reached)
+
+
+def _are_averages(scores: Array, targets: Array, labelled: Array, reached: Array) -> Array:
+    """Whether the reached rows could be weighted means of the labelled ones, as exact scores are.
+
+    A cluster that hangs by very weak edges can be wrong and yet leave no residual. It then tends to
+    leave the targets' range (the maximum principle) or, where they are distributions, not to be one.
+    """
+    low = targets.min(axis=0, where=labelled[:, None], initial=jnp.inf)
+    high = targets.max(axis=0, where=labelled[:, None], initial=-jnp.inf)
+    margin = _SLACK * jnp.maximum(high - low, _MIN_RANGE * jnp.maximum(high, -low))
+    out_of_range = (scores < low - margin) | (scores > high + margin)
+
+    are_distributions = ~any_true(labelled & (jnp.abs(targets.sum(axis=1) - 1) > _SLACK / 10))
+    lost_mass = are_distributions & (jnp.abs(scores.sum(axis=1, keepdims=True) - 1) > _SLACK)
+    return ~any_true(reached[:, None] & (out_of_range | lost_mass))

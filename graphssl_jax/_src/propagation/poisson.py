@@ -51,7 +51,7 @@ def poisson(
     [0, 0, 1, 1]
     """
     targets, mask, init = check_problem("poisson", graph, targets, mask, solver, init, zeros_matter=True)
-    return warn_if_missed("poisson", _poisson(graph, targets, mask, solver, init), solver)
+    return warn_if_missed("poisson", _poisson(graph, targets, mask, solver, init), solver, graph)
 
 
 @jax.jit

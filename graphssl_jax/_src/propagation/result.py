@@ -1,9 +1,13 @@
 """What every propagation returns."""
 
-from jax import Array
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 
-from graphssl_jax._src.core import solvers
+from graphssl_jax._src.core import checks, solvers
 from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import any_true
 from graphssl_jax._src.core.pytree import pytree_dataclass
 from graphssl_jax._src.core.solvers import Solution, Solver
 
@@ -13,9 +17,11 @@ class Propagation:
     """The result of a propagation.
 
     Attributes:
-        scores: `float[n, C]`; zero where no label reaches.
+        scores: `float[n, C]`; zero where no label reaches. NaN if a traced weight is negative or
+            not finite.
         reached: `bool[n]`, whether a node has a path to a label.
-        converged: `bool[]`. Also false if the graph's `overflow` is set.
+        converged: `bool[]`. Also false if the graph's `overflow` is set, if a score is not finite, or
+            if `harmonic`'s scores are not averages of its targets.
         num_steps: `int32[]`.
         residual: `float[]`, the relative residual of the worst column.
         trajectory: `float[num_steps, n, C]` from `Iteration(trajectory=True)`, otherwise `None`.
@@ -30,15 +36,35 @@ class Propagation:
 
 
 def from_solution(graph: Graph, solution: Solution, reached: Array) -> Propagation:
-    converged = solution.converged & ~graph.overflow
-    return Propagation(solution.value, reached, converged, solution.num_steps, solution.residual, solution.trajectory)
+    # Traced weights cannot be refused, and a bad one may pass for a missing edge. A factor, unlike
+    # a `where`, spoils the gradient too.
+    spoiler = jnp.where(_has_bad_weights(graph), jnp.nan, 1)
+    scores, residual, trajectory = jax.tree.map(
+        lambda x: x * spoiler, (solution.value, solution.residual, solution.trajectory)
+    )
+    converged = solution.converged & ~graph.overflow & ~any_true(~jnp.isfinite(scores))
+    return Propagation(scores, reached, converged, solution.num_steps, residual, trajectory)
 
 
-def warn_if_missed(method: str, result: Propagation, solver: Solver) -> Propagation:
-    if solvers.has_tolerance(solver):
-        remedy = (
-            "If that is the solver's limit, allow more steps. Otherwise check graph.overflow, or the graph is "
-            "nearly disconnected for this precision: widen the bandwidth or use float64"
-        )
-        solvers.warn_unless_converged(method, result, remedy, stacklevel=4)
+def _has_bad_weights(graph: Graph) -> Array:
+    weights = lax.stop_gradient(graph.weights)
+    return any_true(graph.edge_mask & ~(jnp.isfinite(weights) & (weights >= 0)))
+
+
+def warn_if_missed(method: str, result: Propagation, solver: Solver, graph: Graph | None = None) -> Propagation:
+    if solvers.deserves_warning(result, solver):
+        solvers.warn_unless_converged(method, result, _cause(result, solver, graph), stacklevel=4)
     return result
+
+
+def _cause(result: Propagation, solver: Solver, graph: Graph | None) -> str:
+    if graph is not None:
+        bad_weights = _has_bad_weights(graph)
+        if checks.is_concrete(bad_weights) and bad_weights:
+            return "A weight is negative or not finite, so the scores are NaN: check what computed the weights"
+        if checks.is_concrete(graph.overflow) and np.any(graph.overflow):
+            return "The graph's overflow is set, so edges are missing: raise max_neighbors"
+    if solvers.ran_out_of_steps(result, solver) and not solvers.has_blown_up(result):
+        return "It reached the step limit: allow the solver more steps"
+    remedy = "widen the bandwidth" + ("" if result.scores.dtype == jnp.float64 else " or use float64")
+    return f"The graph is too nearly disconnected for {result.scores.dtype} and this tolerance: {remedy}"

@@ -9,10 +9,18 @@ from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.numerics import inverse_power_of_two, safe_divide, safe_sqrt
 
+# Scores count as signed if their negative mass is this share of the positive. It is about one for
+# `poisson`, with any number of classes, and about the tolerance for the other propagations.
+_SIGNED_SHARE = 0.05
+
+
+def refuse_whole_result(name: str, value: object) -> None:
+    if hasattr(value, "scores"):
+        raise TypeError(f"{name} has type {type(value).__name__}, but must be an array. Pass its .scores.")
+
 
 def _as_scores(scores: ArrayLike) -> Array:
-    if hasattr(scores, "scores"):
-        raise TypeError(f"scores has type {type(scores).__name__}, but must be an array. Pass its .scores.")
+    refuse_whole_result("scores", scores)
     scores = checks.as_float("scores", scores)
     checks.require_shape("scores", scores, (..., None, None), "a row for each node and a column for each class")
     return scores
@@ -38,21 +46,27 @@ def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None
 
     Args:
         scores: From any propagation.
-        temperature: If `None`, each row is clipped at zero and divided by its sum. That suits
-            `harmonic` and `label_spreading`. A row too faint for a solve to differentiate, below the
-            rounding error of the largest score, gets no gradient. For signed scores, such as those of
-            `poisson`, give a number: the result is softmax(scores / (temperature · rms(scores))).
+        temperature: If given, the result is softmax(scores / (temperature · rms(scores))). Left out,
+            it is 1 for signed scores, such as those of `poisson`: those whose negative entries add up
+            to over 5% of the positive ones. Other scores, such as those of `harmonic` and
+            `label_spreading`, are clipped at zero and divided by their row's sum. A row too faint for a
+            solve to differentiate, below the rounding error of the largest score, then gets no gradient.
 
     >>> gs.probabilities([[1.0, 3.0], [0.0, 0.0]]).tolist()
     [[0.25, 0.75], [0.5, 0.5]]
     """
     if temperature is None:
-        return _normalize_rows(_as_scores(scores))
+        return _default_probabilities(_as_scores(scores))
     checks.require_positive("temperature", temperature)
     return _softmax(_as_scores(scores), temperature)
 
 
 @jax.jit
+def _default_probabilities(scores: Array) -> Array:
+    negative, positive = (jnp.maximum(part, 0).sum(axis=(-2, -1), keepdims=True) for part in (-scores, scores))
+    return jnp.where(negative > _SIGNED_SHARE * positive, _softmax(scores, 1.0), _normalize_rows(scores))
+
+
 def _normalize_rows(scores: Array) -> Array:
     kept = jnp.where(scores < 0, 0, scores)
     faint = kept.max(axis=-1, keepdims=True) < jnp.finfo(kept.dtype).eps * kept.max(axis=(-2, -1), keepdims=True)

@@ -41,7 +41,7 @@ def label_spreading(
     """
     targets, mask, init = check_problem("label_spreading", graph, targets, mask, solver, init, zeros_matter=False)
     result = _label_spreading(graph, targets, as_alpha(alpha), mask, solver, init)
-    return warn_if_missed("label_spreading", result, solver)
+    return warn_if_missed("label_spreading", result, solver, graph)
 
 
 def as_alpha(alpha: float | Array) -> Array:

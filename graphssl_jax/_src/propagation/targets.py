@@ -10,6 +10,7 @@ from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph, require_undirected
 from graphssl_jax._src.core.numerics import take
 from graphssl_jax._src.core.solvers import Solver
+from graphssl_jax._src.propagation.scores import refuse_whole_result
 
 
 def one_hot(labels: ArrayLike, num_classes: int) -> Array:
@@ -36,13 +37,15 @@ def check_problem(
     require_undirected(graph, method)
     solvers.require_solver(solver, graph.num_nodes)
     targets = checks.as_float("targets", targets)
-    meaning = "a row for each node; make them from labels with one_hot, or from values with values[:, None]"
-    checks.require_shape("targets", targets, (graph.num_nodes, None), meaning)
+    checks.require_shape("targets", targets, (graph.num_nodes, None), _shape_advice(graph, targets))
     checks.as_size("the number of columns in targets", targets.shape[1])
     if mask is None:
         checks.require("targets", targets, np.isfinite, "it must be finite; mark the labelled rows with mask=")
         if zeros_matter:
-            rule = "without mask= a row must be probabilities, since a real-valued target may be zero; pass mask="
+            rule = (
+                "without mask= a row must be probabilities. Turn class labels into targets with one_hot; "
+                "for real values, which may be zero, pass mask="
+            )
             checks.require("targets", targets, _are_probabilities, rule)
     else:
         mask = checks.as_mask("mask", mask, graph.num_nodes)
@@ -50,9 +53,17 @@ def check_problem(
             unlabelled = ~np.asarray(mask)[:, None]
             checks.require("targets", targets, lambda t: np.isfinite(t) | unlabelled, "labelled rows must be finite")
     if init is not None:
+        refuse_whole_result("init", init)
         init = checks.as_finite("init", init)
         checks.require_shape("init", init, targets.shape, "that of targets")
     return targets, mask, init
+
+
+def _shape_advice(graph: Graph, targets: Array) -> str:
+    is_short = targets.ndim == 2 and len(targets) < graph.num_nodes
+    if is_short and not (checks.is_concrete(graph.node_mask) and np.all(graph.node_mask)):
+        return "a row for each node, padding included; pad the targets with zeros, or the labels with -1"
+    return "a row for each node; make them from labels with one_hot, or from values with values[:, None]"
 
 
 def _are_probabilities(targets: np.ndarray) -> np.ndarray:

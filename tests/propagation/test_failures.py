@@ -1,0 +1,80 @@
+"""A propagation that cannot be trusted says so, and says why."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import graphssl_jax as gs
+from graphssl_jax._src.propagation.harmonic import _are_averages
+from tests import quick
+from tests.propagation import reference
+
+GRAPH, TARGETS = reference.padded([(0, 1), (1, 2), (2, 3)], [0, -1, -1, 1])
+
+
+@pytest.mark.parametrize("method", reference.METHODS)
+def test_bad_traced_weights_give_nan_scores_unless_they_are_padding(method):
+    propagate = quick.jit(lambda weights: method(GRAPH.with_weights(weights), TARGETS))
+    for bad in (np.nan, np.inf, -1.0, -1e-3):
+        result = propagate(GRAPH.weights.at[0].set(bad))
+        assert not result.converged
+        assert np.isnan(result.scores).all()
+        assert propagate(GRAPH.weights.at[-1].set(bad)).converged
+
+
+def test_bad_traced_weights_spoil_the_gradient():
+    def score(weights):
+        return gs.harmonic(GRAPH.with_weights(weights), TARGETS, solver=gs.Iteration(3)).scores[1, 1]
+
+    assert np.isnan(quick.jit(jax.grad(score))(GRAPH.weights.at[0].set(-0.5))[:3]).all()
+
+
+def test_real_valued_harmonic_is_in_range_or_not_converged():
+    rng = np.random.default_rng(0)
+    x = np.vstack([rng.normal(size=(30, 3)), rng.normal(size=(30, 3)) + np.array([3, 0, 0])]).astype(np.float32)
+    mask, values = np.isin(np.arange(60), [0, 1, 30, 31]), np.repeat([[2.0], [3.0]], 30, axis=0)
+    propagate = jax.jit(lambda bandwidth: gs.harmonic(gs.knn_graph(x, k=5, bandwidth=bandwidth), values, mask=mask))
+    assert propagate(1.0).converged
+    for result in map(propagate, (1.0, 0.22, 0.2, 0.18, 0.16, 0.14)):
+        assert not result.converged or np.abs(np.asarray(result.scores)[np.asarray(result.reached)] - 2.5).max() < 0.56
+
+
+@pytest.mark.parametrize(
+    ("given", "row", "expected"),
+    [
+        ([[2, 0], [3, 100]], [2.5, 101], True),
+        ([[2, 0], [3, 100]], [1.5, 50], False),
+        ([[2, 0], [3, 100]], [2.5, 110], False),
+        ([[-7, 0], [-7, 0]], [-7.001, 0], True),
+        ([[1, 0], [0, 1]], [0.4, 0.4], False),
+    ],
+)
+def test_scores_must_be_averages_of_the_targets(given, row, expected):
+    scores, targets = np.float32([*given, row, [0, 0]]), np.float32([*given, [0, 0], [0, 0]])
+    assert jax.jit(_are_averages)(scores, targets, np.arange(4) < 2, np.arange(4) < 3) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "solver", "cause"),
+    [
+        ({}, gs.ConjugateGradient(max_steps=0), "step limit"),
+        ({"overflow": jnp.array(True)}, gs.ConjugateGradient(), "raise max_neighbors"),
+        ({"weights": -GRAPH.weights}, gs.Iteration(3), "weight is negative"),
+        ({"weights": GRAPH.weights.at[1].set(1e12)}, gs.ClosedForm(), "disconnected for float32"),
+    ],
+)
+def test_the_warning_names_the_cause(change, solver, cause):
+    with pytest.warns(gs.ConvergenceWarning, match=cause):
+        gs.harmonic(dataclasses.replace(GRAPH, **change), TARGETS, solver=solver)
+
+
+def test_common_slips_name_their_remedy():
+    with pytest.raises(ValueError, match="one_hot"):
+        gs.harmonic(GRAPH, np.full((GRAPH.num_nodes, 1), -1))
+    with pytest.raises(TypeError, match=r"init has type Propagation.*Pass its \.scores"):
+        gs.harmonic(GRAPH, TARGETS, init=gs.Propagation(TARGETS, None, True, 0, 0.0))
+    with pytest.raises(ValueError, match="padding included"):
+        gs.harmonic(gs.pad(gs.from_edges([0], [1], num_nodes=2), num_nodes=3, num_edges=1), np.eye(2))
