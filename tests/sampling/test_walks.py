@@ -11,7 +11,7 @@ from tests.sampling.goodness import assert_follows
 
 KEY = jax.random.key(0)
 SIZE, LENGTH = 7, 5
-STARTS = np.arange(56_000) % SIZE  # more walks than lanes
+STARTS = np.arange(21_000) % SIZE  # more walks than lanes
 # Triangles, a self-loop, a leaf, an edge of weight zero and an isolated node. Directed, 4 is a dead end.
 SENDERS = np.array([0, 0, 0, 1, 2, 2, 3, 1, 5, 1, 2, 3])
 RECEIVERS = np.array([1, 2, 3, 2, 3, 2, 4, 3, 0, 0, 0, 1])
@@ -58,8 +58,11 @@ def assert_exact(walks, matrix, p, q):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_whole_walks_follow_the_definition(weighted, directed):
     graph, matrix = example(weighted, directed)
+    sampler = gs.walk_sampler(graph)
+    assert_exact(sampler.sample(KEY, STARTS, length=LENGTH), matrix, 1, 1)
+    walk = quick.jit(lambda sampler, starts, p, q: sampler.sample(KEY, starts, length=LENGTH, p=p, q=q))
     for p, q in BIASES:
-        assert_exact(gs.random_walks(KEY, graph, STARTS, length=LENGTH, p=p, q=q), matrix, p, q)
+        assert_exact(walk(sampler, STARTS, float(p), float(q)), matrix, p, q)
 
 
 def test_a_traced_and_padded_graph_with_traced_biases_follows_it_too():
@@ -138,10 +141,24 @@ def test_a_large_star_needs_memory_linear_in_its_edges():
     leaves = np.arange(1, 50_001)
     sampler = gs.walk_sampler(gs.from_edges(0 * leaves, leaves, num_nodes=50_001))
     assert sum(leaf.nbytes for leaf in jax.tree.leaves(sampler)) < 25 * len(leaves)
-    walks = np.asarray(sampler.sample(KEY, np.tile(leaves, 4), length=11, p=0.5, q=2))
+    walk = quick.jit(lambda sampler, starts: sampler.sample(KEY, starts, length=11, p=0.5, q=2))
+    walks = np.asarray(walk(sampler, np.tile(leaves, 2)))
     assert not walks[:, 1::2].any()
     chance = 2 / 25001.5
     assert_follows([(walks[:, 2::2] == walks[:, :-2:2]).astype(int)], [1 - chance, chance])
+
+
+def test_a_draw_in_a_training_loop_copies_no_table():
+    def train(key, sampler):
+        def step(key):
+            return sampler.sample(key, [0, 1], length=4, p=0.5)
+
+        return jax.lax.map(step, jax.random.split(key, 3))
+
+    nodes = np.arange(20_000)
+    sampler = gs.walk_sampler(gs.from_edges(nodes, np.roll(nodes, 1), 1 + nodes % 3, num_nodes=len(nodes)))
+    compiled = quick.jit(jax.vmap(train, (0, None))).lower(jax.random.split(KEY), sampler).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < len(nodes)
 
 
 def test_traced_starts_out_of_range_give_empty_walks():

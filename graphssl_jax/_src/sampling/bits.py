@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+Seeds = tuple[Array, Array]
+
 
 def mix(x: Any) -> Any:
     """Scrambles `uint32` values one to one, with the constants of MurmurHash3's finaliser."""
@@ -15,12 +17,13 @@ def mix(x: Any) -> Any:
     return x ^ (x >> 16)
 
 
-def stream_seeds(key: Array, shape: tuple[int, ...]) -> Array:
-    """Returns `uint32[2, *shape]`: 64 bits of seed for each of some independent streams."""
-    return jnp.moveaxis(jax.random.bits(key, (*shape, 2), jnp.uint32), -1, 0)
+def stream_seeds(key: Array, shape: tuple[int, ...]) -> Seeds:
+    """Returns two `uint32[shape]`: 64 bits of seed for each of some independent streams."""
+    words = jax.random.bits(key, (*shape, 2), jnp.uint32)
+    return words[..., 0], words[..., 1]
 
 
-def stream_bits(seeds: Any, step: Array | int, draw: Array | int) -> Array:
+def stream_bits(seeds: Seeds, step: Array | int, draw: Array | int) -> Array:
     """Returns each stream's `uint32` number `draw` of `step`. XLA fuses this, unlike `jax.random`, into its users."""
     steps, draws = jnp.asarray(step).astype(jnp.uint32), jnp.asarray(draw).astype(jnp.uint32)
     counter = steps * np.uint32(0x9E3779B9) + draws * np.uint32(0x6A09E667)

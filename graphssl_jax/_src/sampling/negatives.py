@@ -38,12 +38,12 @@ def negative_sampler(graph_or_counts: Graph | ArrayLike, *, power: float | Array
     [1, 1, 1]
     """
     counts = _degrees(graph_or_counts) if isinstance(graph_or_counts, Graph) else _as_counts(graph_or_counts)
-    power = checks.as_array(power)
-    checks.require_shape("power", power, (), "one number")
+    exponent = checks.as_array(power)
+    checks.require_shape("power", exponent, (), "one number")
     checks.require("power", power, np.isfinite, "it must be finite")
     xp: Any = np if checks.is_concrete(counts, power) else jnp
-    counts, power = (np.asarray(x, np.float64) if xp is np else lax.stop_gradient(x) for x in (counts, power))
-    logits = xp.where(counts > 0, power * xp.log(xp.where(counts > 0, counts, 1)), -np.inf)
+    counts, exponent = (np.asarray(x, np.float64) if xp is np else lax.stop_gradient(x) for x in (counts, exponent))
+    logits = xp.where(counts > 0, exponent * xp.log(xp.where(counts > 0, counts, 1)), -np.inf)
     return NodeSampler(categorical(xp.where(counts > 0, xp.exp(logits - logits.max()), 0)))
 
 

@@ -1,7 +1,8 @@
 """A graph's rows, arranged to draw a neighbour and to look one up in constant time."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,9 @@ from graphssl_jax._src.core.graph import Graph, both_directions, require_graph
 from graphssl_jax._src.core.numerics import any_true, take
 from graphssl_jax._src.core.pytree import pytree_dataclass
 from graphssl_jax._src.sampling.alias import AliasTable, alias_table
-from graphssl_jax._src.sampling.bits import below, mix, stream_bits
+from graphssl_jax._src.sampling.bits import Seeds, below, mix, stream_bits
+
+T = TypeVar("T")
 
 _PROBES = 8  # about one bucket in a million holds more
 
@@ -42,10 +45,13 @@ class Rows:
         first = take(self.offsets, nodes)
         return first, take(self.offsets, nodes + 1) - first
 
+    def column(self, entries: Array) -> Array:
+        return self._unfused(lambda entries: take(self.columns, entries), entries)
+
     def mass(self, entries: Array) -> Array:
         return jnp.ones(entries.shape, jnp.float32) if self.masses is None else take(self.masses, entries)
 
-    def draw(self, first: Array, size: Array, seeds: Array, step: Array, draw: Array | int = 0) -> Array:
+    def draw(self, first: Array, size: Array, seeds: Seeds, step: Array, draw: Array | int = 0) -> Array:
         """Draws an entry of each span by weight, with the streams' numbers `draw` and `draw + 1`."""
         slots = first + below(stream_bits(seeds, step, draw), size)
         return slots if self.table is None else self.table.resolve(slots, stream_bits(seeds, step, draw + 1))
@@ -53,8 +59,10 @@ class Rows:
     def find(self, nodes: Array, columns: Array) -> Array:
         """Returns the entry of each edge `nodes[i]` → `columns[i]`, or -1."""
         first, size = self.span(nodes)
-        bucket = _bucket(first, size, columns)
-        start, stop = take(self.buckets, bucket), jnp.where(size > 0, take(self.buckets, bucket + 1), 0)
+        start, stop = self._unfused(
+            lambda bucket: (take(self.buckets, bucket), jnp.where(size > 0, take(self.buckets, bucket + 1), 0)),
+            _bucket(first, size, columns),
+        )
 
         def probe(state: tuple[Array, Array]) -> tuple[Array, Array]:
             start, found = state
@@ -66,6 +74,17 @@ class Rows:
 
         state = probe((start, jnp.full_like(start, -1)))
         return lax.while_loop(lambda state: any_true(state[0] < stop), probe, state)[1]
+
+    def _unfused(self, gather: Callable[[Array], T], indices: Array) -> T:
+        """Returns `gather(indices)`, from behind a branch that is always taken.
+
+        On a CPU, XLA would fuse the hashing that made the indices into the gather's scalar loop, where
+        it is not vectorised and keeps cache misses from overlapping. `optimization_barrier` does not stop it.
+        """
+        if jax.default_backend() != "cpu":
+            return gather(indices)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gather, indices))
+        return lax.cond(self.offsets[0] == 0, gather, lambda _: zeros, indices)
 
 
 def _bucket(first: Any, size: Any, columns: Any) -> Any:
@@ -96,9 +115,9 @@ def build_rows(graph: Graph) -> Rows:
 
 def _build_on_host(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, num_nodes: int) -> Rows:
     count, used = len(rows), weights > 0
-    rows = np.where(used, rows, num_nodes)
+    rows = np.where(used, rows, num_nodes).astype(np.intp)  # saves a conversion at each use as an index
     sizes = np.bincount(rows, minlength=num_nodes + 1).astype(np.int32)
-    offsets = np.append(np.int32(0), np.cumsum(sizes, dtype=np.int32))
+    offsets: Any = np.append(np.int32(0), np.cumsum(sizes, dtype=np.int32))
     buckets = np.where(used, _bucket(offsets.take(rows), sizes.take(rows), columns), count)
     # SciPy's conversion is a stable counting sort, several times faster than NumPy's argsort.
     by_entry = scipy.sparse.csr_array((columns, buckets, np.arange(count + 1, dtype=np.int32)), (count, count + 1))
@@ -107,7 +126,7 @@ def _build_on_host(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, n
     if (used & (weights != weights.max())).any():
         order = by_bucket.indices
         table, masses = alias_table(weights[order], rows[order], offsets)
-    return Rows(*jax.device_put((offsets[:-1], by_bucket.indptr.astype(np.int32), by_bucket.data)), masses, table)
+    return jax.device_put(Rows(offsets[:-1], by_bucket.indptr.astype(np.int32), by_bucket.data, masses, table))
 
 
 @functools.partial(jax.jit, static_argnames="num_nodes")

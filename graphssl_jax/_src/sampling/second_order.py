@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.core.numerics import any_true, take
-from graphssl_jax._src.sampling.bits import stream_bits, stream_seeds, unit_interval
+from graphssl_jax._src.sampling.bits import Seeds, stream_bits, stream_seeds, unit_interval
 from graphssl_jax._src.sampling.rows import Rows
 
-# On a CPU, few lanes stay in cache, and with many walks each they finish at nearly the same time.
-_CPU_LANES = 26000
+# Enough for XLA to use several threads. Fewer lanes get more walks each, and so finish closer together.
+_CPU_LANES = 16384
 _DRAWS_PER_ROUND = 4
 
 
@@ -46,7 +46,9 @@ def second_order_walks(key: Array, rows: Rows, starts: Array, p: Array, q: Array
     def advance(state: tuple[_Walkers, Array]) -> tuple[_Walkers, Array]:
         walkers, walks = state
         walk, step, previous, current, rounds = walkers[:5]
-        moves, node, time = _examine(rows, walkers, [take(word, walk) for word in seeds], log_biases, directed)
+        moves, node, time = _examine(
+            rows, walkers, jax.tree.map(lambda word: take(word, walk), seeds), log_biases, directed
+        )
         dead_end = rows.span(current)[1] == 0
         node = jnp.where(dead_end, -1, node)
         # A node that was not accepted is overwritten in a later round.
@@ -71,7 +73,7 @@ def second_order_walks(key: Array, rows: Rows, starts: Array, p: Array, q: Array
 
 
 def _examine(
-    rows: Rows, walkers: _Walkers, seeds: Array, log_biases: Array, directed: bool
+    rows: Rows, walkers: _Walkers, seeds: Seeds, log_biases: Array, directed: bool
 ) -> tuple[Array, Array, Array]:
     """Plays one round. Returns who moves, each walker's best node so far, and that node's time in the race."""
     _, step, previous, current, rounds, leader, leader_time = walkers
@@ -79,7 +81,7 @@ def _examine(
     draw = rounds * _DRAWS_PER_ROUND
     racing = rounds >= size
     entry = jnp.where(racing, first + rounds - size, rows.draw(first, size, seeds, step, draw))
-    node = take(rows.columns, entry)
+    node = rows.column(entry)
     back, near, far = log_biases
     log_bias = jnp.where(node == previous, back, jnp.where(rows.find(previous, node) >= 0, near, far))
     chance = unit_interval(stream_bits(seeds, step, draw + 2))
@@ -89,7 +91,8 @@ def _examine(
     returns = (unit_interval(stream_bits(seeds, step, draw + 3)) < 1 / (1 + 1 / surplus)) & (surplus > 0) & (step > 1)
     accepted = (step == 1) | returns | (chance < jnp.exp(log_bias))
 
-    time = jnp.log(jnp.where(chance < 2e-3, chance + chance**2 / 2, -jnp.log(1 - chance)) / rows.mass(entry)) - log_bias
+    exponential = jnp.where(chance < 2e-3, chance + chance**2 / 2, -jnp.log(1 - chance))  # log1p is slower
+    time = jnp.log(exponential / rows.mass(entry)) - log_bias
     stays_ahead = (rounds > size) & (leader_time <= time)
     node = jnp.where(stays_ahead, leader, jnp.where(returns & ~racing, previous, node))
     moves = jnp.where(racing, rounds - size == size - 1, accepted)

@@ -10,7 +10,6 @@ from jax import Array, lax
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import take
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
 from graphssl_jax._src.sampling.bits import stream_seeds
 from graphssl_jax._src.sampling.rows import Rows, build_rows
@@ -80,9 +79,8 @@ def random_walks(
 def _as_bias(name: str, value: float | Array) -> Array:
     bias = checks.as_float(name, value)
     checks.require_shape(name, bias, (), "one number")
-    # Under jit the first is traced even if the second is not; outside, narrowing may spoil a valid value.
-    for form in (value, bias):
-        checks.require_positive(name, form)
+    checks.require_positive(name, value)  # under jit, `bias` is traced even where this is not
+    checks.require_positive(name, bias)  # narrowing to float32 can give zero
     return bias
 
 
@@ -92,6 +90,6 @@ def _first_order_walks(key: Array, rows: Rows, starts: Array, length: int) -> Ar
 
     def advance(nodes: Array, step: Array) -> tuple[Array, Array]:
         first, size = rows.span(nodes)
-        return jnp.where(size > 0, take(rows.columns, rows.draw(first, size, seeds, step)), -1), nodes
+        return jnp.where(size > 0, rows.column(rows.draw(first, size, seeds, step)), -1), nodes
 
     return lax.scan(advance, starts, jnp.arange(1, length + 1, dtype=jnp.int32))[1].T
