@@ -1,0 +1,62 @@
+"""Laplacian eigenmaps (Belkin and Niyogi, 2003)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from graphssl_jax._src.core import solvers
+from graphssl_jax._src.core.components import component_roots
+from graphssl_jax._src.core.eigen import MAX_STEPS
+from graphssl_jax._src.core.graph import Graph, require_undirected
+from graphssl_jax._src.core.numerics import safe_rsqrt
+from graphssl_jax._src.core.operators import degrees, normalized_adjacency
+from graphssl_jax._src.embedding.deflation import nontrivial_eigenpairs
+from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
+from graphssl_jax._src.embedding.result import Embedding
+
+
+def laplacian_eigenmaps(
+    key: Array, graph: Graph, *, dim: int = 128, tol: float | Array | None = None, max_steps: int | Array = MAX_STEPS
+) -> Embedding:
+    """Embeds by the solutions of Ly = λDy with the smallest non-zero λ, scaled to yᵀDy = 1. Not differentiable.
+
+    The zero eigenvalue of each component is left out. A component too small to have one of the
+    chosen eigenvalues, such as an isolated node, gets rows of zeros. If nodes less components are
+    fewer than `dim`, the remaining columns and their eigenvalues are zero.
+
+    Args:
+        key: A PRNG key, for the eigensolver's starting vectors.
+        graph: An undirected graph.
+        dim: Less than the number of nodes.
+        tol: As in `top_eigenpairs`.
+        max_steps: Likewise.
+
+    >>> path = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4)
+    >>> found = gs.laplacian_eigenmaps(jax.random.key(0), path, dim=1)
+    >>> round(float(found.eigenvalues[0]), 4), [round(abs(y), 3) for y in found.vectors[:, 0].tolist()]
+    (0.5, [0.577, 0.289, 0.289, 0.577])
+    """
+    require_undirected(graph, "laplacian_eigenmaps")
+    dim = as_dim(dim, graph, "laplacian_eigenmaps", lost=1)
+    solvers.require_limits(tol, max_steps)
+    embedding = eigenmaps(key, graph, dim, tol, max_steps)
+    solvers.warn_unless_converged("laplacian_eigenmaps", embedding, "Raise max_steps or tol")
+    return embedding
+
+
+@functools.partial(jax.jit, static_argnames="dim")
+def eigenmaps(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_steps: int | Array) -> Embedding:
+    graph, scale = fixed_unit_weights(graph, "laplacian_eigenmaps")
+    degree, roots = degrees(graph), component_roots(graph)
+    pairs, exists = nontrivial_eigenpairs(
+        key, normalized_adjacency(graph), jnp.sqrt(degree), roots, k=dim, tol=tol, max_steps=max_steps
+    )
+    return Embedding(
+        pairs.vectors * (safe_rsqrt(degree) * jnp.sqrt(scale))[:, None],
+        eigenvalues=jnp.where(exists, jnp.maximum(1 - pairs.values, 0), 0),
+        converged=pairs.converged,
+        residual=pairs.residual,
+        num_steps=pairs.num_steps,
+    )

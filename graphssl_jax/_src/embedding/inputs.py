@@ -1,0 +1,47 @@
+"""Checks that the spectral, factorised and autoencoder embeddings share."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.eigen_inputs import without_derivative
+from graphssl_jax._src.core.graph import Graph, real_weights, require_graph
+from graphssl_jax._src.core.numerics import inverse_power_of_two
+
+
+def as_dim(dim: int, graph: Graph, method: str, *, per_node: int = 1, lost: int = 0) -> int:
+    """Returns `dim`, of which a graph of n nodes has room for `per_node * n - lost`."""
+    require_graph(graph)
+    dim = checks.as_size("dim", dim)
+    num_nodes = int(np.sum(np.asarray(graph.node_mask))) if checks.is_concrete(graph.node_mask) else graph.num_nodes
+    if dim > (limit := per_node * num_nodes - lost):
+        raise ValueError(f"dim is {dim}, but on {num_nodes} nodes {method} has at most {limit} dimensions. Lower dim.")
+    return dim
+
+
+def as_scalar(name: str, value: float | Array, *, allow_zero: bool = False) -> Array:
+    """Returns one positive number, which may be traced."""
+    value = checks.as_finite(name, value)
+    checks.require_shape(name, value, (), "one number")
+    if allow_zero:
+        checks.require(name, value, lambda v: v >= 0, "it must not be negative")
+    else:
+        checks.require_positive(name, value)
+    return value
+
+
+def fixed_unit_weights(graph: Graph, method: str) -> tuple[Graph, Array]:
+    """Returns the graph with its largest weight near one and closed to derivatives, and the exact factor used."""
+    weights = without_derivative(method, real_weights(graph))
+    largest = weights.max(initial=0)
+    scale = inverse_power_of_two(largest + (largest == 0))
+    return dataclasses.replace(graph, weights=weights * scale), scale
+
+
+def without_noise(vectors: Array) -> Array:
+    """Zeroes the rows that hold only rounding, such as an isolated node's, which unit length would magnify."""
+    sizes = abs(vectors).max(axis=1, keepdims=True)
+    return jnp.where(sizes <= 8 * jnp.finfo(sizes.dtype).eps * sizes.max(), 0, vectors)

@@ -1,0 +1,126 @@
+"""NetMF (Qiu et al., 2018): the matrix that DeepWalk factorises implicitly, factorised directly."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks, solvers
+from graphssl_jax._src.core.components import component_roots
+from graphssl_jax._src.core.eigen import MAX_STEPS
+from graphssl_jax._src.core.eigen_inputs import matmul, without_derivative
+from graphssl_jax._src.core.graph import Graph, require_undirected
+from graphssl_jax._src.core.numerics import safe_divide, take
+from graphssl_jax._src.core.operators import degrees, transition
+from graphssl_jax._src.core.svd import singular_triplets
+from graphssl_jax._src.embedding.deflation import component_sums
+from graphssl_jax._src.embedding.eigenmaps import eigenmaps
+from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights, without_noise
+from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
+
+# Maps node ids to their rows of (P + … + Pᵀ)D⁻¹ / T.
+Rows = Callable[[Array], Array]
+
+
+def netmf(
+    key: Array,
+    graph: Graph,
+    *,
+    dim: int = 128,
+    window: int = 10,
+    num_negatives: float | Array = 1.0,
+    rank: int | None = 256,
+    tol: float | Array = 0.05,
+    max_steps: int | Array = 100,
+) -> Embedding:
+    """Embeds by UΣ^½ from the SVD of log max(M, 1), the closed form of DeepWalk. Not differentiable.
+
+    M = vol / (bT) · Σ PʳD⁻¹ over r = 1, …, T, where P = D⁻¹A and vol is the sum of the degrees. Its rows
+    are made in blocks for each product, so time grows with n² and memory with n.
+
+    Args:
+        key: A PRNG key, for the starting vectors.
+        graph: An undirected graph.
+        dim: At most the number of nodes.
+        window: T.
+        num_negatives: b, which stands for skip-gram's number of negative samples.
+        rank: M is built from this many eigenpairs of P, besides the trivial one of each component.
+            `None` builds it exactly, by T products a block, which a window of 1 or 2 needs.
+        tol: As in `randomized_svd`.
+        max_steps: Likewise.
+
+    >>> pairs = gs.from_edges([0, 2], [1, 3], num_nodes=4)
+    >>> vectors = gs.netmf(jax.random.key(0), pairs, dim=2, window=2).vectors
+    >>> [round(abs(value), 3) for value in (vectors @ vectors[0]).tolist()]  # log 2 within a pair
+    [0.693, 0.693, 0.0, 0.0]
+    """
+    require_undirected(graph, "netmf")
+    dim, window = as_dim(dim, graph, "netmf"), checks.as_size("window", window)
+    rank = None if rank is None else min(checks.as_size("rank", rank), graph.num_nodes)
+    solvers.require_limits(tol, max_steps)
+    embedding = _netmf(key, graph, dim, window, as_scalar("num_negatives", num_negatives), rank, tol, max_steps)
+    solvers.warn_unless_converged("netmf", embedding, "Raise max_steps or tol")
+    return embedding
+
+
+@functools.partial(jax.jit, static_argnames=("dim", "rank"))
+def _netmf(
+    key: Array,
+    graph: Graph,
+    dim: int,
+    window: Array,
+    num_negatives: Array,
+    rank: int | None,
+    tol: float | Array,
+    max_steps: int | Array,
+) -> Embedding:
+    graph, _ = fixed_unit_weights(graph, "netmf")
+    spectrum_key, svd_key = jax.random.split(key)
+    size, dtype = graph.num_nodes, graph.weights.dtype
+    rows, converged = _exact_rows(graph, window) if rank is None else _spectral_rows(spectrum_key, graph, window, rank)
+    factor = degrees(graph).sum() / without_derivative("netmf", num_negatives).astype(dtype)
+
+    def multiply(x: Array) -> Array:
+        return map_rows(lambda nodes: matmul(jnp.log(jnp.maximum(factor * rows(nodes), 1)), x), size)
+
+    found = singular_triplets(
+        svd_key, multiply, multiply, k=dim, shape=(size, size), dtype=dtype, tol=tol, max_steps=max_steps
+    )
+    return Embedding(
+        without_noise(found.left * jnp.sqrt(found.values)),
+        singular_values=found.values,
+        converged=found.converged & converged,
+        residual=found.residual,
+        num_steps=found.num_steps,
+    )
+
+
+def _exact_rows(graph: Graph, window: Array) -> tuple[Rows, Array]:
+    walk, inverse_degree = transition(graph), safe_divide(1.0, degrees(graph))
+
+    def rows(nodes: Array) -> Array:
+        # The matrix is symmetric, so its columns serve as rows.
+        start = indicators(nodes, graph.num_nodes, inverse_degree.dtype) * take(inverse_degree, nodes)
+        return lax.fori_loop(0, window, lambda _, total: walk @ (start + total), jnp.zeros_like(start)).T / window
+
+    return rows, jnp.array(True)
+
+
+def _spectral_rows(key: Array, graph: Graph, window: Array, rank: int) -> tuple[Rows, Array]:
+    """PʳD⁻¹ = Σ (1 - λ)ʳ yyᵀ over the eigenmaps y, of which a component's trivial one gives 1 / its volume."""
+    spectrum = eigenmaps(key, graph, rank, 1e-2, MAX_STEPS)
+    assert spectrum.eigenvalues is not None and spectrum.converged is not None
+    vectors, values = spectrum.vectors, 1 - spectrum.eigenvalues
+    mean_powers = lax.fori_loop(0, window, lambda _, total: values * (1 + total), jnp.zeros_like(values)) / window
+    weighted = (vectors * mean_powers).T
+    roots = component_roots(graph)
+    inverse_volume = safe_divide(1.0, component_sums(roots, degrees(graph)))
+
+    def rows(nodes: Array) -> Array:
+        connected = take(roots, nodes)[:, None] == roots
+        return jnp.where(connected, inverse_volume + matmul(take(vectors, nodes), weighted), 0)
+
+    return rows, spectrum.converged

@@ -1,0 +1,83 @@
+"""SDNE (Wang, Cui and Zhu, 2016): an autoencoder of adjacency rows."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import safe_divide
+from graphssl_jax._src.core.operators import Operator, edge_operator
+from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
+from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
+from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.row_blocks import indicators
+from graphssl_jax._src.losses.autoencoder import sdne_loss
+
+
+def sdne(
+    key: Array,
+    graph: Graph,
+    *,
+    dim: int = 128,
+    hidden: Sequence[int] = (256,),
+    alpha: float | Array = 0.1,
+    beta: float | Array = 5.0,
+    num_steps: int | None = None,
+    batch_size: int = 256,
+    learning_rate: float | Array = 3e-3,
+    weight_decay: float | Array = 0.1,
+    progress: bool = True,
+) -> Embedding:
+    """Embeds by the codes of an autoencoder of A's rows, trained on `sdne_loss`. Not differentiable.
+
+    The weights are first divided by their mean. Rows are made for each batch, so memory grows with n,
+    and the time of an epoch with n².
+
+    Args:
+        key: A PRNG key.
+        graph: Any graph. A row of a directed one holds the edges that leave its node.
+        dim: At most the number of nodes.
+        hidden: The widths of the encoder's layers before the code. The decoder mirrors them.
+        alpha: As in `sdne_loss`.
+        beta: Likewise.
+        num_steps: Left out, about 20 epochs, and at least 300 steps.
+        batch_size: The rows in a step.
+        learning_rate: AdamW's peak rate, which is reached after a tenth of the steps and then falls to zero.
+        weight_decay: AdamW's.
+        progress: As in `fit`.
+
+    >>> found = gs.sdne(jax.random.key(0), gs.from_edges([0, 1], [1, 2], num_nodes=4), dim=2, hidden=())
+    >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
+    ((4, 2), True)
+    """
+    widths = as_widths(hidden, as_dim(dim, graph, "sdne"))
+    batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
+    alpha, beta = as_scalar("alpha", alpha, allow_zero=True), as_scalar("beta", beta)
+    matrix, alpha = _prepare(graph, alpha)
+    task = Task(
+        Partial(_rows, matrix), Partial(_loss, alpha, beta), graph.node_mask, widths, batch_size, graph.weights.dtype
+    )
+    return autoencode(
+        key, task, num_steps=num_steps, learning_rate=learning_rate, weight_decay=weight_decay, progress=progress
+    )
+
+
+@jax.jit
+def _prepare(graph: Graph, alpha: Array) -> tuple[Operator, Array]:
+    weights = fixed_unit_weights(graph, "sdne")[0].weights
+    matrix = edge_operator(graph, weights * safe_divide((weights > 0).sum(dtype=weights.dtype), weights.sum()))
+    # The loss scales its pairs up to all columns, of which padding must not count.
+    return matrix, alpha * (graph.node_mask.sum(dtype=alpha.dtype) - 1) / max(graph.num_nodes - 1, 1)
+
+
+def _rows(matrix: Operator, nodes: Array) -> Array:
+    return (matrix.T @ indicators(nodes, matrix.shape[0], jnp.float32)).T
+
+
+def _loss(alpha: Array, beta: Array, network: Network, key: Array, nodes: Array, rows: Array) -> Array:
+    codes, reconstructions = network(rows)
+    return sdne_loss(rows, reconstructions, codes, nodes, alpha=alpha, beta=beta)
