@@ -1,9 +1,11 @@
 """How a matrix is arranged in memory for fast products.
 
 A layout holds only indices. `place` copies edge weights into its slots, so gradients reach the
-weights through a gather, and the other methods work on those placed values.
+weights through a gather, and the other methods work on those placed values. Values may have further
+axes, such as attention heads, which then multiply the middle axes of `x[n, ..., C]` one by one.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -21,11 +23,18 @@ UNREACHABLE = 2**30 - 1
 _MAX_HEAD_WIDTH = 12  # wider ones run out of CPU registers
 _CHUNK_WIDTHS = (4, 8, 16)
 _SCATTER_COST = 6  # of one chunk, in gathered slots
+_MAX_UNROLLED_SUM = 16
 _MIN_BLOCK = 2048
 _MAX_BLOCKS = 32
 
 
 class Layout(Protocol):
+    @property
+    def num_rows(self) -> int: ...
+
+    def oriented(self, num_edges: int, *, transposed: bool) -> "Layout":
+        """Unties a symmetric layout: edge e becomes `num_edges + e` above the diagonal, or below if `transposed`."""
+
     def place(self, weights: Array, diagonal: Array | None = None) -> Any:
         """Returns the matrix's values, from one weight an edge and an optional extra diagonal."""
 
@@ -45,15 +54,25 @@ class DenseLayout:
 
     edges: Array
 
+    @property
+    def num_rows(self) -> int:
+        return self.edges.shape[-2]
+
+    def oriented(self, num_edges: int, *, transposed: bool) -> "DenseLayout":
+        ids = jnp.arange(self.num_rows)
+        return DenseLayout(_oriented(self.edges, ids, ids, num_edges, transposed))
+
     def place(self, weights: Array, diagonal: Array | None = None) -> Array:
         values = take_or_zero(weights, self.edges)
         return values if diagonal is None else values + jnp.diag(diagonal)
 
     def multiply(self, values: Array, x: Array) -> Array:
-        return jnp.matmul(values, x, precision="highest")
+        if values.ndim == 2:
+            return jnp.matmul(values, x, precision="highest")
+        return jnp.einsum("ij...,j...c->i...c", values, x, precision="highest")
 
     def outer(self, left: Array, right: Array) -> Array:
-        return jnp.matmul(left, right.T, precision="highest")
+        return jnp.einsum("i...c,j...c->ij...", left, right, precision="highest")
 
     def min_plus(self, gains: Array, keys: Array) -> Array:
         return jnp.minimum(keys, (keys + (UNREACHABLE - gains)).min(axis=1))
@@ -82,6 +101,20 @@ class SparseLayout:
     used_blocks: Array
     num_blocks: int = static()
 
+    @property
+    def num_rows(self) -> int:
+        return self.head_columns.shape[-2]
+
+    @property
+    def entries(self) -> _Slots:
+        """Each slot's edge, arranged like placed values."""
+        return _Slots(self.head_edges, self.tail_edges, None)
+
+    def oriented(self, num_edges: int, *, transposed: bool) -> "SparseLayout":
+        head = _oriented(self.head_edges, jnp.arange(self.num_rows), self.head_columns, num_edges, transposed)
+        tail = _oriented(self.tail_edges, self.tail_rows, self.tail_columns, num_edges, transposed)
+        return dataclasses.replace(self, head_edges=head, tail_edges=tail)
+
     def place(self, weights: Array, diagonal: Array | None = None) -> _Slots:
         return _Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)
 
@@ -98,10 +131,15 @@ class SparseLayout:
 
     def outer(self, left: Array, right: Array) -> _Slots:
         def row_products(rows: Array, columns: Array) -> Array:
-            return (rows[:, None] * take(right, columns)).sum(axis=-1)
+            if rows.ndim == 2 or rows.shape[-1] > _MAX_UNROLLED_SUM:
+                return (rows[:, None] * take(right, columns)).sum(axis=-1)
+            # XLA would store the gathered rows, and is slow to reduce a short last axis.
+            terms = (rows[:, None, ..., c] * take(right[..., c], columns) for c in range(rows.shape[-1]))
+            return functools.reduce(jnp.add, terms)
 
         tail = row_products(take_or_zero(left, self.tail_rows), self.tail_columns)
-        return _Slots(row_products(left, self.head_columns), tail, (left * right).sum(axis=1))
+        diagonal = (left * right).sum(axis=-1) if len(left) == len(right) else None
+        return _Slots(row_products(left, self.head_columns), tail, diagonal)
 
     def min_plus(self, gains: _Slots, keys: Array) -> Array:
         def row_minima(columns: Array, slots: Array) -> Array:
@@ -126,11 +164,16 @@ class SparseLayout:
         return lax.fori_loop(jnp.int32(0), self.used_blocks, fold_block, head)
 
 
+def _oriented(edges: Array, rows: Array, columns: Array, num_edges: int, transposed: bool) -> Array:
+    is_twin = rows[:, None] > columns if transposed else rows[:, None] < columns
+    return jnp.where(is_twin | (edges == num_edges), edges + num_edges, edges)
+
+
 def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_edges: int, fitted: bool) -> SparseLayout:
     """Lays out matrix entries, given as NumPy or JAX arrays. Entries in row `num_nodes` are padding.
 
     A `fitted` layout takes its sizes from the degrees, which must be concrete. Otherwise they follow
-    from the shapes alone.
+    from the shapes alone. The matrix may have any number of columns.
     """
     xp: Any = np if isinstance(rows, np.ndarray) else jnp
     num_entries = len(rows)

@@ -23,7 +23,7 @@ _product_p = Primitive("graph_product")
 
 
 def product(matrix: Matrix, transposed: Matrix, x: Array) -> Array:
-    """Returns `matrix @ x` for `x[n, C]` of the values' dtype."""
+    """Returns `matrix @ x` for `x[n, ..., C]` of the values' dtype. The matrix need not be square."""
     return _bind(matrix, transposed, x, batch_axes=0)
 
 
@@ -43,6 +43,11 @@ def _evaluate(*leaves: Array, structure: Any, batch_axes: int) -> Array:
     return _over_batch(type(layout).multiply, batch_axes)(layout, values, x)
 
 
+def _result_type(*leaves: Any, structure: Any, batch_axes: int) -> Any:
+    (layout, _), _, x = structure.unflatten(leaves)
+    return x.update(shape=(*x.shape[:batch_axes], layout.num_rows, *x.shape[batch_axes + 1 :]), weak_type=False)
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, structure: Any, batch_axes: int) -> tuple[Array, Any]:
     matrix, transposed, x = structure.unflatten(primals)
     (_, values_dot), (_, transposed_dot), x_dot = structure.unflatten(tangents)
@@ -55,7 +60,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, structure: Any, bat
     if not all(map(is_zero, jax.tree.leaves(values_dot, is_zero))):
         values_dot, transposed_dot = jax.tree.map(ad.instantiate_zeros, (values_dot, transposed_dot), is_leaf=is_zero)
         terms.append(_bind((matrix[0], values_dot), (transposed[0], transposed_dot), x, batch_axes))
-    return result, functools.reduce(jnp.add, terms) if terms else x_dot
+    return result, functools.reduce(jnp.add, terms) if terms else ad.Zero(jax.typeof(result).to_tangent_aval())
 
 
 def _transpose(cotangent: Any, *leaves: Any, structure: Any, batch_axes: int) -> list[Array | None]:
@@ -79,14 +84,15 @@ def _batch(leaves: Sequence[Array], axes: Sequence[Any], *, structure: Any, batc
         # One matrix for the whole batch: the batch becomes more columns.
         x = jnp.moveaxis(leaves[-1], axes[-1], -2)
         wide = x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
-        return bind(*leaves[:-1], wide, batch_axes=batch_axes).reshape(x.shape), x.ndim - 2
+        result = bind(*leaves[:-1], wide, batch_axes=batch_axes)
+        return result.reshape(*result.shape[:-1], *x.shape[-2:]), x.ndim - 2
     size = next(leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None)
     stacked = [batching.bdim_at_front(leaf, axis, size) for leaf, axis in zip(leaves, axes, strict=True)]
     return bind(*stacked, batch_axes=batch_axes + 1), 0
 
 
 _product_p.def_impl(jax.jit(_evaluate, static_argnames=("structure", "batch_axes")))
-_product_p.def_abstract_eval(lambda *leaves, **_: leaves[-1].update(weak_type=False))
+_product_p.def_abstract_eval(_result_type)
 mlir.register_lowering(_product_p, mlir.lower_fun(_evaluate, multiple_results=False))
 ad.primitive_jvps[_product_p] = _jvp
 ad.primitive_transposes[_product_p] = _transpose

@@ -1,0 +1,173 @@
+"""The networks' accuracy on the public splits of the citation graphs, beside the published figures."""
+
+import functools
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import scipy.sparse
+from common import keep_only, load, main, report
+from jax import Array
+from jax.tree_util import Partial
+
+import graphssl_jax as gs
+from graphssl_jax import linen
+
+DATA_SETS = ("cora", "citeseer", "pubmed")
+PUBLISHED = {
+    "gcn": (81.5, 70.3, 79.0),
+    "gat": (83.0, 72.5, 79.0),
+    "appnp": (83.7, 71.5, 79.3),
+    "grand": (85.4, 75.4, 82.7),
+    "sage": (80.1, 66.2, 77.2),
+    "unsupervised_sage": (78.2, 65.8, 78.2),
+}
+
+
+def lowest_loss(logits: Array, labels: Array) -> Array:
+    return -gs.masked_cross_entropy(logits, labels)
+
+
+def best_accuracy(logits: Array, labels: Array) -> Array:
+    return (logits.argmax(axis=1) == labels).mean()
+
+
+# What each paper sets, where that is not the default of `classify`.
+SHARED: dict[str, dict[str, Any]] = {
+    "gcn": {"hidden": 16, "use_bias": False, "weight_decay": (5e-4, 0.0), "validation_score": lowest_loss},
+    "appnp": {"num_steps": 200},
+    "grand": {"num_steps": 5000, "validation_score": lowest_loss},
+}
+BY_DATA_SET: dict[tuple[str, str], dict[str, Any]] = {
+    ("gat", "cora"): {"dropout_per_head": True},
+    ("gat", "citeseer"): {"dropout_per_head": True, "validation_score": best_accuracy},
+    ("gat", "pubmed"): {"num_output_heads": 8, "learning_rate": 0.01, "weight_decay": 1e-3},
+    ("grand", "citeseer"): {
+        "order": 2,
+        "num_draws": 2,
+        "temperature": 0.3,
+        "consistency_weight": 0.7,
+        "input_dropout": 0.0,
+        "dropout": 0.2,
+    },
+    ("grand", "pubmed"): {
+        "order": 5,
+        "temperature": 0.2,
+        "input_dropout": 0.6,
+        "dropout": 0.8,
+        "learning_rate": 0.2,
+        "patience": 100,
+        "standardize": True,
+        "scale_features": False,
+    },
+}
+TERMS: dict[str, dict[str, Any]] = {
+    "none": {},
+    "Laplacian": {"laplacian_weight": 1.0},
+    "walk": {"walk_weight": 0.3},
+    "consistency": {"consistency_weight": 1.0},
+}
+
+
+def paper_settings(method: str, name: str) -> dict[str, Any]:
+    return SHARED.get(method, {}) | BY_DATA_SET.get((method, name), {})
+
+
+@functools.cache
+def unit_rows(name: str) -> Any:
+    features = load(name)["features"].astype(np.float32)
+    return scipy.sparse.diags_array(1 / np.maximum(features.sum(axis=1), 1e-12)) @ features
+
+
+@functools.cache
+def unit_variance_once_propagated(name: str, order: int) -> Any:
+    """Stands for the batch normalisation that GRAND puts on PubMed's propagated features."""
+    spread = np.asarray(gs.grand_propagation(load(name)["graph"], unit_rows(name).toarray(), order=order)).std(axis=0)
+    return unit_rows(name) @ scipy.sparse.diags_array(1 / spread)
+
+
+def walk_loss(model: linen.GraphSAGE, data: Any, params: Any, model_state: None, key: Array, batch: None) -> Array:
+    graph, features, walks, negatives = data
+    dropout_key, walk_key, step_key, negative_key = jax.random.split(key, 4)
+    vectors = model.apply(params, graph, features, train=True, rngs={"dropout": dropout_key})
+    nodes = jnp.arange(graph.num_nodes)
+    # Each node's context is where its walk stands after one to five steps.
+    contexts = walks.sample(walk_key, nodes, length=6)[nodes, jax.random.randint(step_key, nodes.shape, 1, 6)]
+    others = vectors[negatives.sample(negative_key, 20)]
+    return gs.negative_sampling_loss(vectors, vectors[contexts], others, mask=contexts >= 0, negative_weight=1 / 20)
+
+
+@functools.cache
+def unsupervised_step(name: str, width: int, dropout: float, learning_rate: float) -> tuple[Any, Any, Any]:
+    graph, features = load(name)["graph"], gs.sparse_features(unit_rows(name))
+    model = linen.GraphSAGE(width, hidden=width, dropout=dropout)
+    data = graph, features, gs.walk_sampler(graph), gs.negative_sampler(graph)
+    step = gs.optax_step(Partial(functools.partial(walk_loss, model), data), optax.adam(learning_rate))
+    return (
+        step,
+        Partial(jax.jit(model.init), graph=graph, nodes=features),
+        Partial(jax.jit(model.apply), graph=graph, nodes=features),
+    )
+
+
+def unsupervised_sage(
+    key: Array, name: str, *, width: int = 64, dropout: float = 0.5, learning_rate: float = 0.01, num_steps: int = 100
+) -> Array:
+    """Trains on random walks alone, then fits a classifier to the frozen vectors of the labelled nodes."""
+    data, (init_key, key) = load(name), jax.random.split(key)
+    step, init, embed = unsupervised_step(name, width, dropout, learning_rate)
+    vectors = np.asarray(embed(gs.fit(key, step, step.init(init(init_key)), num_steps=num_steps).params))
+    vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return gs.logistic_regression(vectors[data["train"]], data["labels"][data["train"]]).predict(vectors)
+
+
+def predict(method: str, name: str, seed: int, **options: Any) -> np.ndarray:
+    data, key = load(name), jax.random.key(seed)
+    if method == "unsupervised_sage":
+        return np.asarray(unsupervised_sage(key, name, **options))
+    features = unit_variance_once_propagated(name, options["order"]) if options.get("standardize") else data["features"]
+    labels, validation_labels = (keep_only(data["labels"], data[part]) for part in ("train", "val"))
+    result = gs.classify(
+        key,
+        labels,
+        graph=data["graph"],
+        features=features,
+        validation_labels=validation_labels,
+        method=method,
+        **options,
+    )
+    return np.asarray(result.labels)
+
+
+def accuracy(method: str, name: str, num_seeds: int = 10, **options: Any) -> str:
+    """Returns the mean test accuracy and its standard deviation, over three seeds if a run takes over a minute."""
+    data, scores = load(name), []
+    for seed in range(num_seeds):
+        start = time.perf_counter()
+        scores.append(100 * (predict(method, name, seed, **options) == data["labels"])[data["test"]].mean())
+        if seed == 2 and time.perf_counter() - start > 60:
+            break
+    return f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f} ({len(scores)} seeds)"
+
+
+def published() -> None:
+    for method, figures in PUBLISHED.items():
+        for name, figure in zip(DATA_SETS, figures, strict=True):
+            report(method, name, accuracy(method, name, **paper_settings(method, name)), f"published {figure}")
+
+
+def defaults() -> None:
+    for method in ("gcn", "gat", "appnp", "grand", "sage"):
+        report(f"classify's {method}", "cora", accuracy(method, "cora", 3), f"published {PUBLISHED[method][0]}")
+
+
+def terms() -> None:
+    for term, options in TERMS.items():
+        report("gcn", "cora", term, accuracy("gcn", "cora", 5, **options))
+
+
+if __name__ == "__main__":
+    main(published, defaults, terms)

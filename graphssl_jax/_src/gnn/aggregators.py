@@ -1,0 +1,146 @@
+"""Ways to gather a node's neighbours into one value. Each is `aggregate(graph, nodes)`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jraph
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.numerics import by_row, safe_divide, take, take_or_zero
+from graphssl_jax._src.core.pytree import as_pytree
+from graphssl_jax._src.gnn import inputs
+from graphssl_jax._src.gnn.inputs import AnyGraph, Edges
+
+# Only an edge of weight zero can score above its receiver's maximum. This keeps 0 times its exponential at 0.
+_MAX_EXPONENT = 30.0
+
+
+def aggregate_sum(graph: AnyGraph, nodes: ArrayLike) -> Array:
+    """Returns Σⱼ wⱼᵢ xⱼ over the edges j → i, for `nodes[n, ...]`. On a `Graph` this is the fast product.
+
+    >>> gs.aggregate_sum(gs.from_edges([0], [1], [2.0], num_nodes=3), [1.0, 3.0, 5.0]).tolist()
+    [6.0, 2.0, 0.0]
+    """
+    return _sum(graph, inputs.as_nodes(graph, nodes))
+
+
+def aggregate_mean(graph: AnyGraph, nodes: ArrayLike) -> Array:
+    """Returns Σⱼ wⱼᵢ xⱼ / Σⱼ wⱼᵢ over the edges j → i, or zero for a node without any.
+
+    >>> gs.aggregate_mean(gs.from_edges([0], [1], [2.0], num_nodes=3), [1.0, 3.0, 5.0]).tolist()
+    [3.0, 1.0, 0.0]
+    """
+    return _mean(graph, inputs.as_nodes(graph, nodes))
+
+
+def aggregate_max(graph: AnyGraph, nodes: ArrayLike) -> Array:
+    """Returns the elementwise maximum of xⱼ over the edges j → i of positive weight, or zero if there are none.
+
+    >>> gs.aggregate_max(gs.from_edges([0, 1], [1, 2], num_nodes=4), [-1.0, -3.0, -5.0, 7.0]).tolist()
+    [-3.0, -1.0, -3.0, 0.0]
+    """
+    return _max(graph, inputs.as_nodes(graph, nodes))
+
+
+def aggregate_attention(graph: AnyGraph, nodes: ArrayLike, *, score: Callable[[Array, Array], Array]) -> Array:
+    """Returns Σⱼ aⱼᵢ xⱼ over the edges j → i, where aⱼᵢ is proportional to wⱼᵢ exp(score) and sums to one.
+
+    Args:
+        graph: A `Graph`, a `jraph.GraphsTuple` or a `Block`.
+        nodes: `float[n, ...]`, or `float[n, H, ...]` for H heads.
+        score: `score(sent, received)` maps the rows at both ends of all E edges to `float[E]`, or `float[E, H]`.
+
+    >>> star = gs.from_edges([0, 1], [2, 2], num_nodes=3, directed=True)
+    >>> round(float(gs.aggregate_attention(star, [0.0, 1.0, 0.0], score=lambda sent, _: 1000 + sent)[2]), 4)
+    0.7311
+    """
+    return _attention(graph, inputs.as_nodes(graph, nodes), as_pytree(score))
+
+
+def aggregate_messages(
+    graph: AnyGraph,
+    nodes: Any,
+    *,
+    message: Callable[[Any, Any, Array], Any],
+    reduce: Callable[[Array, Array, int], Array] = jraph.segment_sum,
+) -> Any:
+    """Computes a message on each edge and reduces those that arrive at each node, with `jraph.GraphNetwork`.
+
+    Args:
+        graph: A `Graph`, a `jraph.GraphsTuple` or a `Block`.
+        nodes: A pytree of `float[n, ...]` arrays.
+        message: `message(sent, received, weights)` maps the rows at both ends of all E edges, and their
+            `weights[E]`, to a pytree of `[E, ...]` arrays. An undirected edge appears both ways.
+        reduce: `reduce(messages, receivers, num_nodes)`, such as `jraph.segment_variance`. Padding arrives
+            at no real node.
+
+    >>> gaps = lambda sent, received, weights: weights * (sent - received)
+    >>> gs.aggregate_messages(gs.from_edges([0], [1], num_nodes=2), jnp.array([1.0, 3.0]), message=gaps).tolist()
+    [2.0, -2.0]
+    """
+    nodes = jax.tree.map(lambda leaf: inputs.as_nodes(graph, leaf), nodes)
+    return _messages(graph, nodes, as_pytree(message), as_pytree(reduce))
+
+
+def edge_softmax(edges: Edges, scores: Array, own_weights: Array, own_scores: Array) -> tuple[Array, Array]:
+    """Shares one out among each target's edges and its own entry, in proportion to weight times exp(score)."""
+    size = len(own_scores)
+    weights, own_weights = by_row(edges.weights, scores), by_row(own_weights, own_scores)
+    top = jraph.segment_max(jnp.where(weights > 0, lax.stop_gradient(scores), -jnp.inf), edges.receivers, size)
+    top = jnp.maximum(top, jnp.where(own_weights > 0, lax.stop_gradient(own_scores), -jnp.inf))
+    top = jnp.where(jnp.isneginf(top), 0, top)
+    shares = weights * jnp.exp(jnp.minimum(scores - take(top, edges.receivers), _MAX_EXPONENT))
+    own_shares = own_weights * jnp.exp(jnp.minimum(own_scores - top, _MAX_EXPONENT))
+    scale = safe_divide(1.0, jraph.segment_sum(shares, edges.receivers, size) + own_shares)
+    return shares * take_or_zero(scale, edges.receivers), own_shares * scale
+
+
+@jax.jit
+def _sum(graph: AnyGraph, nodes: Array) -> Array:
+    return inputs.weighted_sum(graph, nodes)
+
+
+@jax.jit
+def _mean(graph: AnyGraph, nodes: Array) -> Array:
+    totals = inputs.weighted_sum(graph, nodes)
+    return safe_divide(totals, by_row(inputs.incoming_degrees(graph, len(nodes))[: len(totals)], totals))
+
+
+@jax.jit
+def _max(graph: AnyGraph, nodes: Array) -> Array:
+    def message(sent: Array, _: Array, weights: Array) -> Array:
+        return jnp.where(by_row(weights > 0, sent), sent, -jnp.inf)
+
+    maxima = _messages(graph, nodes, as_pytree(message), as_pytree(jraph.segment_max))
+    return jnp.where(jnp.isneginf(maxima), 0, maxima)
+
+
+@jax.jit
+def _attention(graph: AnyGraph, nodes: Array, score: Callable[[Array, Array], Array]) -> Array:
+    edges = inputs.edges_of(graph)
+    scores = score(take(nodes, edges.senders), take(nodes, edges.receivers))
+    shape = (len(edges.senders), *nodes.shape[1 : scores.ndim])
+    checks.require_shape("the result of score", scores, shape, "one number for each edge, or each edge and head")
+    nothing = jnp.zeros((len(inputs.targets_of(graph, nodes)), *scores.shape[1:]), scores.dtype)
+    scores = jnp.where(by_row(inputs.are_real(graph, edges), scores), scores, 0)
+    return inputs.weighted_sum(graph, nodes, edge_softmax(edges, scores, nothing, nothing)[0])
+
+
+@jax.jit
+def _messages(graph: AnyGraph, nodes: Any, message: Callable[..., Any], reduce: Callable[..., Array]) -> Any:
+    edges, size = inputs.edges_of(graph), len(jax.tree.leaves(nodes)[0])
+    # As in Jraph's own padding, unused edges end at one more node, of zeros.
+    senders, receivers = (jnp.where(inputs.are_real(graph, edges), ends, size) for ends in edges[:2])
+    padded = jax.tree.map(lambda x: jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1)), nodes)
+    network = jraph.GraphNetwork(
+        update_edge_fn=lambda weights, sent, received, _: message(sent, received, weights),
+        update_node_fn=lambda _nodes, _outgoing, incoming, _globals: incoming,
+        aggregate_edges_for_nodes_fn=reduce,
+    )
+    counts = jnp.array([size + 1]), jnp.array([len(senders)])
+    result = network(jraph.GraphsTuple(padded, edges.weights, receivers, senders, None, *counts))
+    return jax.tree.map(lambda x: inputs.targets_of(graph, x[:size]), result.nodes)

@@ -1,0 +1,187 @@
+"""Node features: sparse ones, stand-ins for a graph that has none, and dropout on any of them."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph, require_graph
+from graphssl_jax._src.core.layout import SparseLayout, sparse_layout
+from graphssl_jax._src.core.numerics import take
+from graphssl_jax._src.core.operators import degrees
+from graphssl_jax._src.core.product import Matrix, product
+from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.gnn.masks import require_rate, thin
+
+_ROW_BY_ROW_COST = 8  # of an entry, against the product with all rows
+
+
+@pytree_dataclass
+class SparseFeatures:
+    """A sparse n x f matrix, from `sparse_features`, that every layer takes in place of dense features.
+
+    `features @ kernel` takes `kernel[f, ...]` and is differentiable in it. `features[ids]` selects
+    rows, under `jit` too, and `dropout` thins the stored entries.
+    """
+
+    # The matrix three times: laid out by rows, by columns (for the kernel's gradient), and as CSR.
+    _layouts: tuple[SparseLayout, SparseLayout]
+    _placed: tuple[Any, Any]
+    _offsets: Array
+    _columns: Array
+    _values: Array
+    # What has been asked of it. These take effect in the product, on whichever form that uses.
+    _rows: Array | None
+    _dropouts: tuple[tuple[Array, float | Array], ...]
+    _longest_row: int = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        by_rows, by_columns = self._layouts
+        return by_rows.num_rows if self._rows is None else self._rows.shape[-1], by_columns.num_rows
+
+    @property
+    def dtype(self) -> Any:
+        return self._values.dtype
+
+    def __getitem__(self, ids: ArrayLike) -> "SparseFeatures":
+        ids = np.arange(*ids.indices(self.shape[0])) if isinstance(ids, slice) else ids
+        ids = checks.as_ids("ids", ids, stop=self.shape[0])
+        checks.require_shape("ids", ids, (None,), "a list of rows")
+        return dataclasses.replace(self, _rows=jnp.asarray(ids) if self._rows is None else take(self._rows, ids))
+
+    def __matmul__(self, kernel: ArrayLike) -> Array:
+        kernel = checks.as_float("kernel", kernel)
+        checks.require_shape("kernel", kernel, (self.shape[1], ...), "a row for each feature")
+        return _multiply(self, kernel)
+
+    def __repr__(self) -> str:
+        return f"SparseFeatures(shape={self.shape})"
+
+
+Features = Array | SparseFeatures
+
+
+def sparse_features(matrix: Any) -> SparseFeatures:
+    """Prepares a SciPy sparse matrix, or a dense one of mostly zeros, for fast products. Cannot be traced.
+
+    >>> (gs.sparse_features([[0.0, 2.0], [1.0, 0.0], [0.0, 0.0]]) @ jnp.array([10.0, 100.0])).tolist()
+    [200.0, 10.0, 0.0]
+    """
+    if not checks.is_concrete(matrix):
+        raise TypeError("sparse_features cannot be traced. Call it outside jit, vmap and grad.")
+    if not scipy.sparse.issparse(matrix):
+        matrix = np.asarray(checks.as_float("matrix", matrix))
+    checks.require_shape("matrix", matrix, (None, None), "a row of features for each node")
+    sizes = [checks.as_size("each size of matrix", size, maximum=checks.MAX_NODES) for size in matrix.shape]
+    matrix = scipy.sparse.csr_array(matrix, copy=True)
+    matrix.sum_duplicates()
+    count = checks.as_size("the number of entries", matrix.nnz, minimum=0, maximum=checks.MAX_EDGES)
+    # A last entry of zero serves every empty slot.
+    values = np.pad(np.asarray(checks.as_finite("matrix.data", matrix.data)), (0, 1))
+    offsets, columns = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
+    rows, entries = np.repeat(np.arange(sizes[0], dtype=np.int32), np.diff(offsets)), np.arange(count, dtype=np.int32)
+    layouts = tuple(
+        sparse_layout(*ends, entries, num_nodes=size, num_edges=count, fitted=True)
+        for ends, size in zip([(rows, columns), (columns, rows)], sizes, strict=True)
+    )
+    placed = tuple(jax.tree.map(lambda ids: values[np.asarray(ids)], layout.entries) for layout in layouts)
+    arrays: tuple[Any, Any, Any, Any, Any] = jax.device_put((layouts, placed, offsets, np.pad(columns, (0, 1)), values))
+    return SparseFeatures(*arrays, _rows=None, _dropouts=(), _longest_row=int(np.diff(offsets).max()))
+
+
+def identity_features(num_nodes: int) -> SparseFeatures:
+    """Returns the n x n identity in O(n) memory, so that a network's first kernel holds a vector for each node.
+
+    >>> (gs.identity_features(3) @ jnp.array([4.0, 5.0, 6.0])).tolist()
+    [4.0, 5.0, 6.0]
+    """
+    size = checks.as_size("num_nodes", num_nodes, maximum=checks.MAX_NODES)
+    return sparse_features(scipy.sparse.eye_array(size, dtype=np.float32))
+
+
+def degree_features(graph: Graph, *, num_bins: int = 16) -> Array:
+    """Returns `float[n, num_bins]`, a one-hot code of each node's number of neighbours, which suits any graph.
+
+    Bins double in width: 0, 1, 2-3, 4-7 and so on. The last takes all that are larger.
+
+    >>> gs.degree_features(gs.from_edges([0, 1], [1, 2], num_nodes=4), num_bins=3).argmax(axis=1).tolist()
+    [1, 2, 1, 0]
+    """
+    require_graph(graph)
+    return _degree_features(graph, checks.as_size("num_bins", num_bins))
+
+
+def dropout(key: Array, values: ArrayLike | SparseFeatures, rate: float | Array) -> Any:
+    """Zeroes each entry with probability `rate`, which may be traced, and divides the rest by `1 - rate`.
+
+    It takes an array or `SparseFeatures`. On a CPU it is several times faster than `jax.random.bernoulli`.
+
+    >>> sorted(set(gs.dropout(jax.random.key(0), jnp.ones(100), 0.5).tolist()))
+    [0.0, 2.0]
+    """
+    require_rate("rate", rate)
+    if isinstance(values, SparseFeatures):
+        return dataclasses.replace(values, _dropouts=(*values._dropouts, (key, rate)))
+    return _dense_dropout(key, as_features("values", values), rate)
+
+
+def as_features(name: str, values: ArrayLike | SparseFeatures) -> Features:
+    if scipy.sparse.issparse(values):
+        raise TypeError(f"{name} is a SciPy matrix. Convert it once with sparse_features({name}).")
+    return values if isinstance(values, SparseFeatures) else checks.as_float(name, values)
+
+
+def project(features: Features, kernel: Array) -> Array:
+    """Returns `features[n, f] @ kernel[f, ...]`."""
+    return features @ kernel if isinstance(features, SparseFeatures) else jnp.tensordot(features, kernel, 1)
+
+
+@jax.jit
+def _dense_dropout(key: Array, values: Array, rate: float | Array) -> Array:
+    return thin(key, values, jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape), rate)
+
+
+@functools.partial(jax.jit, static_argnames="num_bins")
+def _degree_features(graph: Graph, num_bins: int) -> Array:
+    counts = degrees(graph, weighted=False, incoming=True)
+    bins = jnp.minimum(32 - jax.lax.clz(counts.astype(jnp.int32)), num_bins - 1)
+    return jax.nn.one_hot(jnp.where(graph.node_mask, bins, -1), num_bins, dtype=counts.dtype)
+
+
+@jax.jit
+def _multiply(features: SparseFeatures, kernel: Array) -> Array:
+    dtype = jnp.result_type(features.dtype, kernel)
+    columns = kernel.reshape(len(kernel), math.prod(kernel.shape[1:])).astype(dtype)
+
+    def thinned(values: Array, entries: Array) -> Array:
+        for key, rate in features._dropouts:
+            values = thin(key, values, entries, rate)
+        return values.astype(dtype)
+
+    def matrix(side: int) -> Matrix:
+        layout = features._layouts[side]
+        return layout, jax.tree.map(thinned, features._placed[side], layout.entries)
+
+    rows, count = features._rows, len(features._values) - 1
+    if rows is not None and _ROW_BY_ROW_COST * len(rows) * features._longest_row < count:
+        entries = take(features._offsets, rows)[:, None] + jnp.arange(features._longest_row)
+        entries = jnp.where(entries < take(features._offsets, rows + 1)[:, None], entries, count)
+        values = thinned(take(features._values, entries), entries)
+        result = (values[..., None] * take(columns, take(features._columns, entries))).sum(axis=1)
+    else:
+        by_rows = matrix(0)
+        if features._dropouts:
+            # Ties the kernel to the draw. XLA would otherwise store its gathered rows, to share them among draws.
+            columns += 0 * by_rows[1].head[0, 0]
+        result = product(by_rows, matrix(1), columns)
+        result = result if rows is None else take(result, rows)
+    return result.reshape(len(result), *kernel.shape[1:])

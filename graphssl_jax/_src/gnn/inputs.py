@@ -1,0 +1,142 @@
+"""What the layers need to know about a `Graph`, a `jraph.GraphsTuple` or a `Block`.
+
+Messages go from senders to receivers. Targets, the nodes that get a result, are all nodes, or a block's first.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.core import checks, operators
+from graphssl_jax._src.core.graph import Graph, both_directions, real_weights, require_graph, require_weights
+from graphssl_jax._src.core.numerics import by_row, take_or_zero
+from graphssl_jax._src.core.product import product
+from graphssl_jax._src.gnn.features import Features, as_features
+from graphssl_jax._src.sampling import neighborhoods
+from graphssl_jax._src.sampling.neighborhoods import Block
+
+AnyGraph: TypeAlias = Graph | jraph.GraphsTuple | Block
+
+
+class Edges(NamedTuple):
+    """Directed edges. Padding has weight zero, and may point one past the last node."""
+
+    senders: Array
+    receivers: Array
+    weights: Array
+
+
+def require_rows(graph: AnyGraph, nodes: Any) -> None:
+    """Checks a graph, and that an array has a row for each of its nodes."""
+    size, meaning = None, "one row for each node"
+    if isinstance(graph, Block):
+        size, meaning = len(graph._degrees), "one row for each node of the block; pass features[neighborhood.nodes]"
+    elif isinstance(graph, jraph.GraphsTuple):
+        if arrays := jax.tree.leaves(graph.nodes):
+            size = len(arrays[0])
+        elif checks.is_concrete(graph.n_node):
+            size = int(np.sum(np.asarray(graph.n_node)))
+    else:
+        require_graph(graph)
+        size = graph.num_nodes
+    checks.require_shape("nodes", jax.ShapeDtypeStruct(nodes.shape, nodes.dtype), (size, ...), meaning)
+    if isinstance(graph, jraph.GraphsTuple) and graph.senders is not None:
+        for name in ("senders", "receivers"):
+            checks.as_ids(f"graph.{name}", getattr(graph, name), stop=nodes.shape[0])
+        if _has_weights(graph):
+            require_weights("graph.edges", graph.edges)
+
+
+def as_nodes(graph: AnyGraph, nodes: Any) -> Array:
+    """Returns checked dense values, `[n, ...]`."""
+    nodes = as_features("nodes", nodes)
+    if not isinstance(nodes, Array):
+        raise TypeError("nodes is sparse, but this function needs dense values. Multiply it by a kernel first.")
+    require_rows(graph, nodes)
+    return nodes
+
+
+def as_feature_matrix(graph: AnyGraph, nodes: Any) -> Features:
+    """Returns checked features, `[n, f]`, dense or sparse."""
+    nodes = as_features("nodes", nodes)
+    require_rows(graph, nodes)
+    checks.require_shape("nodes", jax.ShapeDtypeStruct(nodes.shape, nodes.dtype), (None, None), "a matrix of features")
+    return nodes
+
+
+def targets_of(graph: AnyGraph, nodes: Any) -> Any:
+    return nodes[: graph.num_targets] if isinstance(graph, Block) else nodes
+
+
+def edges_of(graph: AnyGraph) -> Edges:
+    if isinstance(graph, Block):
+        count, size = len(graph._weights), graph.num_targets
+        receivers = jnp.arange(count) // (count // size) if graph._receivers is None else graph._receivers
+        return Edges(size + jnp.arange(count), receivers, graph._weights)
+    if isinstance(graph, jraph.GraphsTuple):
+        ends = (jnp.asarray([] if ids is None else ids, jnp.int32) for ids in (graph.senders, graph.receivers))
+        senders, receivers = ends
+        weights = graph.edges.reshape(-1) if _has_weights(graph) else jnp.ones(len(senders), jnp.float32)
+        return Edges(senders, receivers, checks.as_float("graph.edges", weights))
+    if graph.directed:
+        return Edges(graph.senders, graph.receivers, real_weights(graph))
+    senders, receivers, _ = both_directions(graph.senders, graph.receivers, graph.num_nodes)
+    return Edges(senders, receivers, jnp.where(senders < graph.num_nodes, jnp.tile(graph.weights, 2), 0))
+
+
+def are_real(graph: AnyGraph, edges: Edges) -> Array:
+    """Tells edges from padding. Jraph's padding edges count as real: they join only its padding nodes."""
+    if isinstance(graph, Block):
+        return edges.weights > 0
+    return edges.senders < graph.num_nodes if isinstance(graph, Graph) else jnp.ones(len(edges.senders), bool)
+
+
+def _has_weights(graph: jraph.GraphsTuple) -> bool:
+    count = None if graph.senders is None else len(graph.senders)
+    return getattr(graph.edges, "shape", None) in ((count,), (count, 1))
+
+
+def incoming_degrees(graph: AnyGraph, num_nodes: int) -> Array:
+    if isinstance(graph, Block):
+        return graph._degrees
+    if isinstance(graph, Graph):
+        return operators.degrees(graph, incoming=True)
+    edges = edges_of(graph)
+    return jraph.segment_sum(edges.weights, edges.receivers, num_nodes)
+
+
+def missing_loops(graph: AnyGraph, num_nodes: int) -> Array:
+    if isinstance(graph, Block):
+        return graph._missing_loops
+    edges = graph if isinstance(graph, Graph) else edges_of(graph)
+    return neighborhoods.missing_loops(edges.senders, edges.receivers, num_nodes)
+
+
+def weighted_sum(graph: AnyGraph, nodes: Array, coefficients: Array | None = None) -> Array:
+    """Sums each target's senders, times the edges' weights or any `coefficients[E, ...]` of `edges_of`.
+
+    With coefficients `[E, H]`, the nodes are `[n, H, ...]`.
+    """
+    if isinstance(graph, Graph):
+        return operators.adjacency(graph).T @ nodes if coefficients is None else _product(graph, nodes, coefficients)
+    senders, receivers, weights = edges_of(graph)
+    sent = nodes[graph.num_targets :] if isinstance(graph, Block) else take_or_zero(nodes, senders)
+    messages = by_row(weights if coefficients is None else coefficients, sent) * sent
+    if isinstance(graph, Block) and graph._receivers is None:
+        return messages.reshape(graph.num_targets, -1, *messages.shape[1:]).sum(axis=1)
+    return jraph.segment_sum(messages, receivers, len(targets_of(graph, nodes)))
+
+
+def _product(graph: Graph, nodes: Array, coefficients: Array) -> Array:
+    if graph.directed:
+        layouts = graph._layouts[::-1]
+    else:
+        layouts = tuple(graph._layouts[0].oriented(graph.num_edges, transposed=flag) for flag in (False, True))
+    dtype = jnp.result_type(nodes, coefficients)
+    matrix, transposed = ((layout, layout.place(coefficients.astype(dtype))) for layout in layouts)
+    columns = nodes.reshape(*nodes.shape[: coefficients.ndim], -1).astype(dtype)
+    return product(matrix, transposed, columns).reshape(nodes.shape)
