@@ -10,12 +10,13 @@ import inspect
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import graphssl_jax as gs
 from tests import quick
 
-UNTRACEABLE = {"from_networkx", "from_scipy", "to_networkx", "to_scipy"}
+UNTRACEABLE = {"classify", "from_networkx", "from_scipy", "huffman_tree", "to_networkx", "to_scipy"}
 
 RNG = np.random.default_rng(0)
 EDGES = np.array([[0, 1, 2, 3, 0, 2], [1, 2, 3, 4, 2, 2]], np.int32)
@@ -28,6 +29,8 @@ LABELS = np.array([0, -1, -1, -1, 1, -1], np.int32)
 TARGETS, MASK = gs.one_hot(LABELS, 2), LABELS >= 0
 SCALAR = np.array(0.8, np.float32)
 KEY = jax.random.key(0)
+DENSE_STEP = gs.optax_step(lambda x, *_: jnp.sin(x).sum(), optax.sgd(0.1))
+TABLE_STEP = gs.table_step(lambda x, *_: jnp.sin(x).sum(), lambda ids: ids, learning_rate=0.1, max_norm=1.0)
 
 
 def row(function, *args, via=None, **kwargs):
@@ -79,6 +82,26 @@ TABLE = [
     row(gs.to_dense, GRAPH),
     row(gs.to_jraph, GRAPH, POINTS, via=lambda graph, x: gs.to_jraph(graph, x).edges.sum()),
     row(gs.transition, DIRECTED),
+    # Sampling and skip-gram.
+    row(gs.context_pairs, LABELS, window=2),
+    row(gs.edge_sampler, KEY, DIRECTED, via=lambda key, graph: gs.edge_sampler(graph).sample(key, 8)),
+    row(gs.negative_sampler, KEY, GRAPH, via=lambda key, graph: gs.negative_sampler(graph).sample(key, 8)),
+    row(gs.random_walks, KEY, DIRECTED, EDGES[0], length=4, p=SCALAR),
+    row(gs.walk_sampler, KEY, GRAPH, via=lambda key, graph: gs.walk_sampler(graph).sample(key, [0, 5], length=4)),
+    row(gs.hierarchical_softmax_loss, POINTS, SCORES[:5], EDGES[0], gs.huffman_tree(WEIGHTS), mask=MASK),
+    row(gs.joint_loss, {"a": SCALAR, "b": SCALAR}, {"a": SCALAR, "b": 2.0}),
+    row(gs.line_loss, POINTS, *EDGES, EDGES.T, context_table=SCORES),
+    row(gs.masked_cross_entropy, POINTS, LABELS, weights=WEIGHTS),
+    row(gs.negative_sampling_loss, POINTS, SCORES, SCORES[:3], mask=MASK),
+    row(gs.softmax_loss, POINTS, SCORES, EDGES[0]),
+    row(gs.line, KEY, GRAPH, dim=2, order=2, num_samples=64),
+    row(gs.node2vec, KEY, GRAPH, dim=2, walks_per_node=1, walk_length=4),
+    row(gs.deepwalk, KEY, via=lambda key: gs.deepwalk(key, GRAPH, dim=2, walks_per_node=1, walk_length=4)),
+    # Training.
+    row(gs.fit, KEY, POINTS, via=lambda key, x: gs.fit(key, DENSE_STEP, DENSE_STEP.init(x), num_steps=3)),
+    row(gs.optax_step, KEY, POINTS, via=lambda key, x: DENSE_STEP(DENSE_STEP.init(x), key, None)),
+    row(gs.table_step, KEY, POINTS, via=lambda key, x: TABLE_STEP(TABLE_STEP.init(x), key, EDGES[0])),
+    row(gs.train_state, POINTS),
 ]
 
 

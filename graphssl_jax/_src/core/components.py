@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core.graph import Graph, require_graph
+from graphssl_jax._src.core.graph import Graph, checks_graph
 from graphssl_jax._src.core.layout import UNREACHABLE
 from graphssl_jax._src.core.numerics import any_true, take
 
 
+@checks_graph
 @jax.jit
 def connected_components(graph: Graph) -> Array:
     """Returns each node's component, `int32[n]`, numbered from 0 in order of their first nodes.
@@ -18,7 +19,6 @@ def connected_components(graph: Graph) -> Array:
     >>> gs.connected_components(gs.from_edges([0, 2], [3, 4], num_nodes=5)).tolist()
     [0, 1, 2, 0, 2]
     """
-    require_graph(graph)
     roots = component_roots(graph)
     is_root = (roots == jnp.arange(graph.num_nodes)) & graph.node_mask
     return jnp.where(graph.node_mask, take(jnp.cumsum(is_root, dtype=jnp.int32), roots) - 1, -1)

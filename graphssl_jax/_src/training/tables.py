@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.numerics import take
+from graphssl_jax._src.core.numerics import safe_sqrt, take
 from graphssl_jax._src.core.pytree import as_pytree, pytree_dataclass
 from graphssl_jax._src.training.state import TrainState, train_state
 from graphssl_jax._src.training.steps import Loss, Metrics, differentiate
@@ -21,8 +21,8 @@ class TableStep:
 
     loss_fn: Loss
     rows: Callable[[Any], Any]
-    learning_rate: float | Array | Callable[[Array], Array]
-    max_norm: float | Array
+    learning_rate: Any
+    max_norm: Any
 
     def init(self, params: Any, model_state: Any = None) -> TrainState:
         for table in jax.tree.leaves(params):
@@ -37,16 +37,17 @@ class TableStep:
         gathered = jax.tree.map(take, state.params, ids)
         gradients, model_state, metrics = differentiate(self.loss_fn, gathered, state.model_state, key, batch)
 
-        def descend(table: Array, loads: Array, ids: Array, gradients: Array) -> tuple[Array, Array]:
+        def descend(table: Array, loads: Array, ids: Array, gradients: Array, rate: Array, limit: Array) -> Any:
             ids, gradients = ids.ravel(), gradients.reshape(-1, table.shape[1])
             options: Any = {"mode": "drop", "wrap_negative_indices": False}
-            loads = loads.at[ids].add(jnp.linalg.norm(gradients.astype(loads.dtype), axis=1), **options)
-            sizes = rate / jnp.maximum(take(loads, ids) / self.max_norm, 1)
+            loads = loads.at[ids].add(safe_sqrt((gradients.astype(loads.dtype) ** 2).sum(axis=1)), **options)
+            sizes = rate / jnp.maximum(take(loads, ids) / limit, 1)
             table = table.at[ids].add((-sizes[:, None] * gradients).astype(table.dtype), **options)
             # Clearing by way of `sizes` orders this write after the read, so that XLA need not copy.
             return table, loads.at[ids].set((0 * sizes).astype(loads.dtype), **options)
 
-        results = jax.tree.map(descend, state.params, state.optimizer_state["loads"], ids, gradients)
+        settings = (jax.tree.broadcast(setting, state.params) for setting in (rate, self.max_norm))
+        results = jax.tree.map(descend, state.params, state.optimizer_state["loads"], ids, gradients, *settings)
         params, loads = jax.tree.transpose(jax.tree.structure(state.params), None, results)
         optimizer_state = {"count": count + 1, "loads": loads}
         changes = {"params": params, "model_state": model_state, "optimizer_state": optimizer_state}
@@ -57,8 +58,8 @@ def table_step(
     loss_fn: Loss,
     rows: Callable[[Any], Any],
     *,
-    learning_rate: float | Array | Callable[[Array], Array],
-    max_norm: float | Array = jnp.inf,
+    learning_rate: Any,
+    max_norm: Any = jnp.inf,
 ) -> TableStep:
     """Builds an SGD step for `fit` whose cost follows the rows that it touches, not the tables' size.
 
@@ -68,13 +69,14 @@ def table_step(
         loss_fn: As for `optax_step`, but its first argument holds `table[ids]` in place of each table.
         rows: Maps a batch to the ids to read: a pytree like the parameters, of integer arrays of any
             shape. Ids may repeat. An id of -1 reads row 0 and updates nothing.
-        learning_rate: A number, or an optax schedule.
+        learning_rate: A number, a pytree with one for each table, or a schedule that returns either.
         max_norm: Where the norms of a row's gradients add up to more than this in one step, they are
             scaled down to it. That keeps a hub, which a batch holds many times, from overshooting.
+            One number, or one for each table.
     """
-    checks.require("max_norm", max_norm, lambda v: v > 0, "it must be positive")
+    checks.require("max_norm", jax.tree.leaves(max_norm), lambda v: v > 0, "it must be positive")
     if callable(learning_rate):
         learning_rate = as_pytree(learning_rate)
     else:
-        checks.require_positive("learning_rate", learning_rate)
+        checks.require_positive("learning_rate", jax.tree.leaves(learning_rate))
     return TableStep(as_pytree(loss_fn), as_pytree(rows), learning_rate, max_norm)

@@ -1,0 +1,96 @@
+"""Trains a table of vectors against a table of targets, on batches that are drawn as training goes.
+
+A batch is many small dense blocks. Each block scores all of its rows against all of its targets in
+one matrix product, so a vector that has been fetched serves many pairs.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.operators import degrees
+from graphssl_jax._src.core.pytree import as_pytree
+from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.training.loop import fit
+from graphssl_jax._src.training.state import TrainState
+from graphssl_jax._src.training.steps import Metrics
+from graphssl_jax._src.training.tables import TableStep
+
+_LAST_RATE = 0.004  # of the first
+_MAX_CHUNKS = 20
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """As `jax.nn.softplus`, whose derivative needs its value, which training otherwise never computes."""
+    return jax.nn.softplus(x)
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * (0.5 + 0.5 * jnp.tanh(x / 2)))
+
+
+def train_tables(
+    key: Array,
+    graph: Graph,
+    *,
+    dim: int,
+    draw: Callable[[Array, Array], Any],
+    loss_fn: Callable[..., tuple[Array, Metrics]],
+    num_rounds: int,
+    batches_per_round: int,
+    learning_rates: dict[str, float | Array],
+    max_norms: dict[str, float],
+) -> Embedding:
+    """Runs SGD with a falling rate. `draw(key, round)` makes a round's batches at once, which is cheaper.
+
+    A batch has the `ids` that it reads. `loss_fn` returns a sum, and the number of "pairs" in it.
+    """
+    rate = Partial(_falling_rate, learning_rates, float(num_rounds * batches_per_round))
+    descend = TableStep(as_pytree(loss_fn), Partial(_ids), rate, max_norms)
+    step = Partial(_train_round, descend, draw)
+    state = _first_state(jax.random.fold_in(key, 1), descend, graph, checks.as_size("dim", dim), "targets" in max_norms)
+    result = fit(jax.random.fold_in(key, 2), step, state, num_steps=num_rounds, chunk_size=chunk_size(num_rounds))
+    return Embedding(result.params["vectors"], result.history["loss"])
+
+
+def chunk_size(num_rounds: int) -> int:
+    return -(-num_rounds // _MAX_CHUNKS)
+
+
+def split_work(num_batches: int, max_per_round: int) -> tuple[int, int]:
+    """Returns a number of rounds that fills whole chunks, and enough batches in each."""
+    num_rounds = -(-num_batches // max_per_round)
+    num_rounds += -num_rounds % chunk_size(num_rounds)
+    return num_rounds, -(-num_batches // num_rounds)
+
+
+@functools.partial(jax.jit, static_argnames=("dim", "has_targets"))
+def _first_state(key: Array, descend: TableStep, graph: Graph, dim: int, has_targets: bool) -> TrainState:
+    vectors = jax.random.uniform(key, (graph.num_nodes, dim), jnp.float32, -1 / dim, 1 / dim)
+    tables = {"vectors": jnp.where((degrees(graph) + degrees(graph, incoming=True) > 0)[:, None], vectors, 0)}
+    return descend.init({**tables, "targets": jnp.zeros_like(vectors)} if has_targets else tables)
+
+
+def _ids(batch: Any) -> dict[str, Array]:
+    return batch.ids
+
+
+def _falling_rate(first: dict[str, Array], num_updates: Array, count: Array) -> dict[str, Array]:
+    return {name: rate * jnp.maximum(1 - count / num_updates, _LAST_RATE) for name, rate in first.items()}
+
+
+def _train_round(
+    descend: TableStep, draw: Callable[[Array, Array], Any], state: TrainState, key: Array, _: None
+) -> tuple[TrainState, Metrics]:
+    batches = draw(key, state.step)
+    # One batch stands for the round, since the loss's value costs more than its gradient.
+    metrics = descend(state, key, jax.tree.map(lambda leaf: leaf[0], batches))[1]
+    trained = lax.scan(lambda state, batch: (descend(state, key, batch)[0], None), state, batches)[0]
+    return trained, {"loss": metrics["loss"] / jnp.maximum(metrics["pairs"], 1e-9)}

@@ -1,0 +1,185 @@
+"""DeepWalk (Perozzi, Al-Rfou and Skiena, 2014) and node2vec (Grover and Leskovec, 2016)."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.graph import Graph, require_graph
+from graphssl_jax._src.core.operators import transition
+from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.embedding import sampled_sgd, walk_batches
+from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.walk_batches import WalkBatch
+from graphssl_jax._src.losses.hierarchical import huffman_tree
+from graphssl_jax._src.sampling.negatives import negative_sampler
+from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
+
+# A sampled target stands for many pairs at once, so it takes smaller steps than a centre does.
+_TARGET_RATE = 0.1
+_DEEPWALK_MAX_NORMS = {"vectors": 5.0, "targets": 30.0}
+_NODE2VEC_MAX_NORMS = {"vectors": 50.0, "targets": 300.0}
+_NODES_PER_WALK_IN_BATCH = 128  # a small graph needs small batches to get enough updates
+_POSITIONS_PER_BATCH = 2560
+_BATCHES_PER_ROUND = 64
+
+
+def deepwalk(
+    key: Array,
+    graph: Graph,
+    *,
+    dim: int = 128,
+    walks_per_node: int = 10,
+    walk_length: int = 80,
+    window: int = 10,
+    learning_rate: float | Array = 0.025,
+    batch_size: int | None = None,
+) -> Embedding:
+    """Embeds nodes by skip-gram on random walks, with hierarchical softmax. Cannot be traced by `graph`.
+
+    Arguments are those of `node2vec`. Each visit trains a random few of the decisions on the visited
+    node's path, weighted so that the gradient is an unbiased estimate of `hierarchical_softmax_loss`'s.
+    """
+    require_graph(graph)
+    if not checks.is_concrete(graph):
+        raise TypeError("deepwalk builds its tree on the host, so graph cannot be traced. Close over the graph.")
+    walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, None)
+    # A lone node has no decision to make, so the tree gets a second leaf.
+    visits = np.pad(walks.visits, (0, int(graph.num_nodes == 1)))
+    with jax.ensure_compile_time_eval():
+        # Neighbours have like counts. Noise, as real counts have, keeps them from sharing their decisions.
+        tree = huffman_tree(visits * np.random.default_rng(0).uniform(0.8, 1.25, len(visits)))
+    depths = np.count_nonzero(np.asarray(tree.signs), axis=1).astype(np.int32)
+    to_batch = Partial(walk_batches.with_decisions, tree, jnp.asarray(depths))
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_MAX_NORMS)
+
+
+def node2vec(
+    key: Array,
+    graph: Graph,
+    *,
+    dim: int = 128,
+    walks_per_node: int = 10,
+    walk_length: int = 80,
+    window: int = 10,
+    p: float | Array = 1.0,
+    q: float | Array = 1.0,
+    num_negatives: float | Array = 5,
+    learning_rate: float | Array = 0.025,
+    batch_size: int | None = None,
+) -> Embedding:
+    """Embeds nodes by skip-gram on biased random walks, with negative sampling.
+
+    Walks are made as training goes, so memory does not grow with their number. An isolated node gets a
+    vector of zeros.
+
+    Args:
+        key: A PRNG key.
+        graph: Any graph with an edge of positive weight.
+        dim: The vectors' size.
+        walks_per_node: How many walks start at each node. Each is used once.
+        walk_length: The number of nodes in a walk.
+        window: The farthest context. As in word2vec, one at distance d counts 1 - (d - 1) / window.
+        p: As in `random_walks`.
+        q: As in `random_walks`.
+        num_negatives: The weight of negatives for each pair. They are drawn by visits to the power
+            0.75, and shared within a walk.
+        learning_rate: A centre's, for one pair. It falls linearly, almost to zero.
+        batch_size: The walks in one update. Left out, up to 32 of length 80, which suits a CPU.
+    """
+    biases = None if checks.is_concrete(p, q) and np.all(np.asarray([p, q]) == 1) else (p, q)
+    for name, value in (("p", p), ("q", q), ("num_negatives", num_negatives)):
+        checks.require_positive(name, value)
+    walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, biases)
+    negatives = negative_sampler(walks.visits)
+    to_batch = Partial(walk_batches.with_negatives, negatives, num_negatives)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS)
+
+
+@pytree_dataclass
+class WalkPlan:
+    """Which walks a run trains on, and how they are grouped into batches and rounds."""
+
+    sampler: WalkSampler
+    starts: Array  # every node once, shuffled
+    visits: Array
+    biases: tuple[float | Array, float | Array] | None
+    num_walks: int | Array
+    length: int = static()
+    window: int = static()
+    batch_size: int = static()
+    batches_per_round: int = static()
+    num_rounds: int = static()
+
+    def walks(self, key: Array, round_number: Array) -> Array:
+        size = self.batch_size * self.batches_per_round
+        numbers = round_number * size + jnp.arange(size)
+        p, q = self.biases or (1.0, 1.0)
+        starts = jnp.where(numbers < self.num_walks, self.starts[numbers % len(self.starts)], -1)
+        return self.sampler.sample(key, starts, length=self.length, p=p, q=q)
+
+
+def _plan(
+    key: Array,
+    graph: Graph,
+    walks_per_node: int,
+    length: int,
+    window: int,
+    batch_size: int | None,
+    biases: tuple[float | Array, float | Array] | None,
+) -> WalkPlan:
+    require_graph(graph)
+    length = checks.as_size("walk_length", length, minimum=2)
+    window = checks.as_size("window", window)
+    num_walks = graph.num_nodes * checks.as_size("walks_per_node", walks_per_node)
+    checks.as_size("the number of walks", num_walks, maximum=2**30)
+    if batch_size is None:
+        batch_size = max(1, min(graph.num_nodes // _NODES_PER_WALK_IN_BATCH, _POSITIONS_PER_BATCH // length))
+    batch_size = checks.as_size("batch_size", batch_size)
+    num_rounds, per_round = sampled_sgd.split_work(-(-num_walks // batch_size), _BATCHES_PER_ROUND)
+    starts = jax.random.permutation(jax.random.fold_in(key, 0), graph.num_nodes).astype(jnp.int32)
+    with jax.ensure_compile_time_eval():
+        sampler, visits = walk_sampler(graph), _expected_visits(graph, length)
+    return WalkPlan(sampler, starts, visits, biases, num_walks, length, window, batch_size, per_round, num_rounds)
+
+
+@jax.jit
+def _expected_visits(graph: Graph, length: int) -> Array:
+    """Returns how often unbiased walks, one from each node, are at each node."""
+    forward = transition(lax.stop_gradient(graph)).T
+    start = graph.node_mask.astype(graph.weights.dtype)
+    return lax.fori_loop(1, length, lambda _, visits: start + forward @ visits, start)
+
+
+def _draw(plan: WalkPlan, to_batch: Callable[..., WalkBatch], key: Array, round_number: Array) -> WalkBatch:
+    walk_key, thinning_key, target_key = jax.random.split(key, 3)
+    walks = walk_batches.thinned(thinning_key, plan.walks(walk_key, round_number), plan.visits)
+    batch = to_batch(target_key, walks, plan.window)
+    return jax.tree.map(lambda leaf: leaf.reshape(plan.batches_per_round, -1, leaf.shape[1]), batch)
+
+
+def _train(
+    key: Array,
+    graph: Graph,
+    plan: WalkPlan,
+    to_batch: Callable[..., WalkBatch],
+    dim: int,
+    learning_rate: float | Array,
+    max_norms: dict[str, float],
+) -> Embedding:
+    checks.require_positive("learning_rate", learning_rate)
+    return sampled_sgd.train_tables(
+        key,
+        graph,
+        dim=dim,
+        draw=Partial(_draw, plan, to_batch),
+        loss_fn=walk_batches.walk_loss,
+        num_rounds=plan.num_rounds,
+        batches_per_round=plan.batches_per_round,
+        learning_rates={"vectors": learning_rate, "targets": learning_rate * _TARGET_RATE},
+        max_norms=max_norms,
+    )

@@ -1,0 +1,93 @@
+"""One call for a whole method."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.embedding.dngr import dngr
+from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
+from graphssl_jax._src.embedding.hope import hope
+from graphssl_jax._src.embedding.line import line
+from graphssl_jax._src.embedding.lle import lle
+from graphssl_jax._src.embedding.netmf import netmf
+from graphssl_jax._src.embedding.sdne import sdne
+from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
+from graphssl_jax._src.propagation.scores import predict, probabilities
+from graphssl_jax._src.propagation.targets import one_hot
+from graphssl_jax._src.recipes import gnn, propagated
+from graphssl_jax._src.recipes.embedded import by_embedding
+from graphssl_jax._src.recipes.planetoid import by_planetoid
+from graphssl_jax._src.recipes.problem import Problem, as_problem
+from graphssl_jax._src.recipes.result import Classification
+
+_EMBEDDINGS: tuple[Callable[..., Any], ...] = (
+    deepwalk,
+    node2vec,
+    line,
+    laplacian_eigenmaps,
+    lle,
+    hope,
+    netmf,
+    sdne,
+    dngr,
+)
+
+# Each is `method(key, problem, **options)`, and returns scores that are not negative, with zeros for no answer.
+METHODS: dict[str, Callable[..., Array]] = {
+    "harmonic": propagated.by_harmonic,
+    "label_spreading": propagated.by_spreading,
+    "poisson": propagated.by_poisson,
+    **{embed.__name__: partial(by_embedding, embed) for embed in _EMBEDDINGS},
+    "planetoid": by_planetoid,
+    "gcn": gnn.by_gcn,
+    "sage": gnn.by_sage,
+    "gat": gnn.by_gat,
+    "appnp": gnn.by_appnp,
+    "grand": gnn.by_grand,
+}
+
+
+def classify(
+    key: Array,
+    labels: ArrayLike,
+    *,
+    graph: Graph | None = None,
+    features: Any = None,
+    validation_labels: ArrayLike | None = None,
+    method: str = "auto",
+    **options: Any,
+) -> Classification:
+    """Gives every node a class, by a whole method with general defaults. Cannot be traced.
+
+    Args:
+        key: A PRNG key.
+        labels: `int[n]`, classes from 0, and -1 for none.
+        graph: Left out, the 10-nearest-neighbour graph of `features`. A directed one is symmetrised.
+        features: `[n, d]`, dense or SciPy sparse.
+        validation_labels: Like `labels`, for other nodes. Methods that train stop early on them.
+        method: The name of a propagation or an embedding, "planetoid", "gcn", "sage", "gat", "appnp"
+            or "grand". "auto" leaves the choice to the library, and the result names it.
+        **options: The method's own, such as `alpha` or `dim`.
+
+    >>> points = [[0.0], [1.0], [2.0], [10.0], [11.0], [12.0]]
+    >>> gs.classify(jax.random.key(0), [0, -1, -1, -1, -1, 1], features=points).labels.tolist()
+    [0, 0, 0, 1, 1, 1]
+    """
+    if method not in ("auto", *METHODS):
+        raise ValueError(f"method is {method!r}, but it must be one of: auto, {', '.join(METHODS)}.")
+    if method == "auto" and options:
+        raise ValueError(f"The options {list(options)} belong to one method. Name it with method=.")
+    problem = as_problem(labels, graph, features, validation_labels)
+    method = _choose(problem) if method == "auto" else method
+    scores = METHODS[method](key, problem, **options)
+    scores = jnp.where(problem.labels[:, None] >= 0, one_hot(problem.labels, problem.num_classes), scores)
+    return Classification(predict(scores), probabilities(scores), method)
+
+
+def _choose(problem: Problem) -> str:
+    return "poisson" if problem.given_graph is None or problem.features is None else "appnp"

@@ -1,0 +1,28 @@
+"""An embedding with a classifier on top, as a method of `classify`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.core.components import connected_components
+from graphssl_jax._src.core.numerics import safe_rsqrt
+from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.recipes.logistic import logistic_regression
+from graphssl_jax._src.recipes.problem import Problem
+
+_INVERSE_PENALTY = 10.0
+
+
+def by_embedding(embed: Callable[..., Embedding], key: Array, problem: Problem, **options: Any) -> Array:
+    graph = problem.undirected_graph()
+    components = np.asarray(connected_components(graph))
+    # A small graph has few dimensions to give. The number is even, since some methods have two halves.
+    rank = np.sum(components >= 0) - (components.max() + 1)
+    vectors = embed(key, graph, **{"dim": 2 * int(np.clip(rank // 16, 1, 64)), **options}).vectors
+    vectors *= safe_rsqrt((vectors**2).sum(axis=1, keepdims=True))
+    classifier = logistic_regression(vectors, problem.labels, num_classes=problem.num_classes, c=_INVERSE_PENALTY)
+    reached = np.isin(components, components[problem.labels >= 0])
+    return jnp.where(reached[:, None], classifier.probabilities(vectors), 0)

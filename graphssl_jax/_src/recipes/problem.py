@@ -1,0 +1,94 @@
+"""The checked input of `classify`, which each of its methods takes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from graphssl_jax._src.construct.editing import symmetrize
+from graphssl_jax._src.construct.knn import knn_graph
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph, require_concrete_graph
+
+_NUM_NEIGHBORS = 10
+_MAX_DENSE_ENTRIES = 10**9
+_MAX_SCORES = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Labels are `int32[n]` with -1 for none, and features a dense array or a SciPy CSR array."""
+
+    labels: np.ndarray
+    validation_labels: np.ndarray | None
+    num_classes: int
+    given_graph: Graph | None
+    features: Any
+
+    def graph(self) -> Graph:
+        """Returns the given graph, or else the kNN graph of the features."""
+        if self.given_graph is not None:
+            return self.given_graph
+        k = min(_NUM_NEIGHBORS, len(self.labels) - 1)
+        if not scipy.sparse.issparse(self.features):
+            return knn_graph(self.features, k=k)
+        if np.prod(self.features.shape) > _MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"features has shape {self.features.shape}, and a neighbour search would make it dense, which is "
+                f"limited to {_MAX_DENSE_ENTRIES:,} entries. Reduce its dimension first, or pass graph=."
+            )
+        # Sparse rows are counts as a rule, whose lengths say little.
+        return knn_graph(self.features.toarray(), k=k, metric="cosine")
+
+    def undirected_graph(self) -> Graph:
+        return symmetrize(self.graph())
+
+
+def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation_labels: ArrayLike | None) -> Problem:
+    if not checks.is_concrete(labels, features, validation_labels):
+        raise TypeError("classify cannot be traced. Call it outside jit and vmap.")
+    if graph is None and features is None:
+        raise ValueError("classify needs graph=, features=, or both.")
+    labels = _as_labels("labels", labels, None)
+    if not (labels >= 0).any():
+        raise ValueError("labels holds only -1, but at least one node must have a label.")
+    if validation_labels is not None:
+        validation_labels = _as_labels("validation_labels", validation_labels, len(labels))
+        if not (validation_labels >= 0).any():
+            raise ValueError("validation_labels holds only -1. Give some, or leave it out.")
+    if graph is not None:
+        require_concrete_graph(graph, "classify")
+        checks.require_shape("labels", labels, (graph.num_nodes,), "one for each node, with -1 for none")
+    if features is not None:
+        features = as_host_features(features, len(labels))
+    num_classes = 1 + int(max(labels.max(), 0 if validation_labels is None else validation_labels.max()))
+    if num_classes > len(labels) or num_classes * len(labels) > _MAX_SCORES:
+        raise ValueError(
+            f"The largest label is {num_classes - 1}, which is too many classes for {len(labels)} nodes. "
+            "Number the classes from 0, as np.unique(..., return_inverse=True) does."
+        )
+    return Problem(labels, validation_labels, num_classes, graph, features)
+
+
+def as_host_features(features: Any, num_nodes: int) -> Any:
+    """Returns checked features as a NumPy array or a SciPy CSR array."""
+    meaning = "a row of features for each node"
+    if not scipy.sparse.issparse(features):
+        # The dtype stays, so that a neighbour search can centre 64-bit points before it narrows them.
+        checks.as_finite("features", features)
+        features = np.asarray(features)
+        checks.require_shape("features", features, (num_nodes, None), meaning)
+        return features
+    features = scipy.sparse.csr_array(features, dtype=np.float32, copy=True)
+    features.sum_duplicates()
+    checks.require_shape("features", features, (num_nodes, None), meaning)
+    checks.require("features.data", features.data, np.isfinite, "it must be finite")
+    return features
+
+
+def _as_labels(name: str, labels: ArrayLike, size: int | None) -> np.ndarray:
+    labels = checks.as_ids(name, labels, start=-1, stop=2**31 - 1)
+    checks.require_shape(name, labels, (size,), "one for each node, with -1 for none")
+    return labels

@@ -1,0 +1,58 @@
+import jax
+import networkx
+import numpy as np
+import pytest
+import scipy.sparse
+
+import graphssl_jax as gs
+from graphssl_jax._src.recipes.classify import METHODS
+
+KEY = jax.random.key(0)
+TRUTH = np.repeat([0, 1, 2], 30)
+LABELS = np.where(np.arange(90) % 30 < 4, TRUTH, -1)
+GRAPH = gs.from_networkx(networkx.planted_partition_graph(3, 30, 0.4, 0.01, seed=0))
+FEATURES = 3 * np.eye(3)[TRUTH] + np.random.default_rng(0).random((90, 3))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_finds_planted_groups(method):
+    result = gs.classify(KEY, LABELS, graph=GRAPH, features=FEATURES, method=method)
+    assert result.method == method
+    assert (result.labels == TRUTH).mean() >= 0.95
+    assert (result.labels == result.probabilities.argmax(axis=1)).all()
+    np.testing.assert_allclose(result.probabilities.sum(axis=1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_matrix])
+def test_features_alone_get_a_neighbor_graph(form):
+    result = gs.classify(KEY, LABELS, features=form(FEATURES))
+    assert (result.method, result.labels.tolist()) == ("poisson", TRUTH.tolist())
+
+
+@pytest.mark.parametrize("method", ["harmonic", "poisson", "hope"])
+def test_given_labels_stay_and_nodes_out_of_reach_get_none(method):
+    graph = gs.from_edges([0, 1, 1, 4], [1, 2, 3, 5], num_nodes=6, directed=True)
+    result = gs.classify(KEY, [0, 1, 0, 0, -1, -1], graph=graph, method=method)
+    assert result.labels.tolist() == [0, 1, 0, 0, -1, -1]
+    assert result.probabilities[4].tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"graph": None}, "needs graph=, features=, or both"),
+        ({"method": "gnc"}, "must be one of: auto, harmonic"),
+        ({"alpha": 0.5}, "Name it with method="),
+        ({"method": "label_spreading", "alpha": 2.0}, "alpha is 2"),
+        ({"labels": LABELS[1:]}, "labels has shape"),
+        ({"labels": LABELS - 1}, "is -2"),
+        ({"labels": np.full(90, -1)}, "only -1"),
+        ({"labels": np.where(LABELS == 2, 10**9, LABELS)}, "Number the classes from 0"),
+        ({"features": FEATURES[1:]}, "features has shape"),
+        ({"features": FEATURES * np.nan}, "must be finite"),
+        ({"validation_labels": np.full(90, -1)}, "validation_labels holds only -1"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        gs.classify(KEY, **{"labels": LABELS, "graph": GRAPH, **arguments})
