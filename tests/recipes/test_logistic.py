@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import graphssl_jax as gs
+from tests import quick
 
 
 def blobs(seed=0, num_classes=4):
@@ -48,7 +49,7 @@ def test_a_single_class_is_certain():
 def test_multi_label_is_one_against_the_rest_even_when_traced():
     vectors, labels = blobs()
     table, mask = np.stack([labels < 2, labels % 3 == 0, labels < 0, labels >= 0], axis=1), np.arange(60) < 45
-    classifier = jax.jit(gs.logistic_regression)(np.where(mask[:, None], vectors, np.nan), table, mask=mask, c=0.5)
+    classifier = quick.jit(gs.logistic_regression)(np.where(mask[:, None], vectors, np.nan), table, mask=mask, c=0.5)
     columns = [peer(vectors[mask], table[mask, k], 0.5).predict_proba(vectors)[:, 1] for k in range(2)]
     expected = np.stack([*columns, np.zeros(60), np.ones(60)], axis=1)
     np.testing.assert_allclose(classifier.probabilities(vectors), expected, atol=1e-3)

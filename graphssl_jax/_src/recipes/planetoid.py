@@ -21,9 +21,11 @@ from graphssl_jax._src.training.loop import even_chunk_size, fit
 from graphssl_jax._src.training.tables import table_step
 
 _VISITS_PER_NODE = 100
+_INDUCTIVE_VISITS_PER_NODE = 30  # nodes share what they learn through their features
 _STEP_UNIT = 1000
 _NUM_EVALUATIONS = 20
 _MAX_NORM = 5.0
+_VECTOR_DECAY = 0.05  # keeps free vectors from learning single edges by heart
 
 
 @pytree_dataclass
@@ -79,14 +81,14 @@ def planetoid(
     features: Any = None,
     inductive: bool = False,
     validation_labels: ArrayLike | None = None,
-    dim: int = 32,
+    dim: int = 64,
     walk_ratio: float = 0.95,
     walk_length: int = 20,
     window: int = 10,
     num_steps: int | None = None,
     batch_size: int = 32,
-    learning_rate: float = 0.12,
-    supervised_weight: float = 7.0,
+    learning_rate: float = 0.15,
+    supervised_weight: float = 10.0,
     weight_decay: float = 0.01,
 ) -> Planetoid:
     """Trains an embedding to predict both a node's context and its class (Yang et al., 2016). Cannot be traced.
@@ -109,7 +111,7 @@ def planetoid(
             one class, and its negatives are of other classes.
         walk_length: The number of nodes in a walk.
         window: How far apart on a walk a pair may be.
-        num_steps: Left out, enough to visit a node 100 times on average, and at least 1,000.
+        num_steps: Left out, enough to visit a node about 100 times, or 30 if inductive, and at least 1,000.
         batch_size: The walks, or as long sequences of labelled nodes, in a step.
         learning_rate: Of SGD. It falls linearly to zero.
         supervised_weight: Of a step's mean cross-entropy, where the context loss of each visit has weight 1.
@@ -126,12 +128,14 @@ def planetoid(
     if inductive and features is None:
         raise ValueError("inductive=True embeds a node from its features. Pass features= as well.")
     problem = as_problem(labels, graph, features, validation_labels)
+    num_features = None if features is None else checks.as_size("the number of features", problem.features.shape[1])
     real = np.asarray(graph.node_mask)
     checks.require("labels", problem.labels, lambda v: real | (v < 0), "a padding node must be labelled -1")
     dim, batch_size, window = map(checks.as_size, ("dim", "batch_size", "window"), (dim, batch_size, window))
     walk_length = checks.as_size("walk_length", walk_length, minimum=2)
     if num_steps is None:
-        num_steps = _STEP_UNIT * max(round(_VISITS_PER_NODE * real.sum() / (batch_size * walk_length * _STEP_UNIT)), 1)
+        visits = real.sum() * (_INDUCTIVE_VISITS_PER_NODE if inductive else _VISITS_PER_NODE)
+        num_steps = _STEP_UNIT * max(round(visits / (batch_size * walk_length * _STEP_UNIT)), 1)
     num_steps = checks.as_size("num_steps", num_steps)
     checks.require("walk_ratio", walk_ratio, lambda v: (v >= 0) & (v <= 1), "it must be from 0 to 1")
     checks.require_positive("learning_rate", learning_rate)
@@ -162,12 +166,13 @@ def planetoid(
         length=walk_length,
         inductive=inductive,
     )
-    loss = model.Loss(model.within_window(walk_length, window), float(supervised_weight), float(weight_decay))
+    near = model.within_window(walk_length, window)
+    loss = model.Loss(near, float(supervised_weight), float(weight_decay), 0.0 if inductive else _VECTOR_DECAY)
     schedule = Partial(_linear_decay, float(learning_rate), num_steps)
     step = table_step(loss, Partial(model.touched_rows, np.arange(dim + 1)), learning_rate=schedule, max_norm=_MAX_NORM)
 
     init_key, fit_key = jax.random.split(key)
-    num_features, dtype = (None, graph.weights.dtype) if scaled is None else (scaled.shape[1], scaled.dtype)
+    dtype = (graph.weights if scaled is None else scaled).dtype
     params = model.init_params(init_key, graph.num_nodes, num_features, dim, problem.num_classes, inductive, dtype)
     # A chunk and an evaluation each copy the tables, so their number must not grow with the graph.
     period = even_chunk_size(num_steps, max(num_steps // _NUM_EVALUATIONS, 1))
@@ -184,8 +189,10 @@ def planetoid(
 
     vectors, logits = model.forward(fitted.params, *everyone)
     layers = {name: table for name, table in fitted.params.items() if name != "contexts"}
-    decided = _decide(logits, real if reached is None else reached, real)
-    return Planetoid(vectors, *decided, fitted.history, (scaling, layers) if inductive and scaling else None)
+    probabilities, classes = _decide(logits, real if reached is None else reached, real)
+    return Planetoid(
+        vectors, probabilities, classes, fitted.history, (scaling, layers) if inductive and scaling else None
+    )
 
 
 def by_planetoid(key: Array, problem: Problem, **options: Any) -> Array:

@@ -25,6 +25,7 @@ from graphssl_jax._src.recipes.planetoid_features import Features
 Params = dict[str, Array]
 
 _INITIAL_SCALE = 0.1
+_BIAS_INPUT = 0.3  # every example moves the bias, which would jitter at the pace of the other rows
 _SHORT = 0.1  # the squared length below which a vector is mostly its random start, and is not stretched
 
 
@@ -62,6 +63,7 @@ class Loss:
     near: np.ndarray
     supervised_weight: float | Array
     weight_decay: float | Array
+    vector_decay: float | Array
 
     def __call__(self, rows: Params, model_state: None, key: Array, batch: Batch) -> tuple[Array, dict[str, Array]]:
         vectors = rows["embedding"] if batch.inputs is None else _layer(rows, batch.inputs)
@@ -75,13 +77,15 @@ class Loss:
         return joint_loss(terms, {"context": size, "supervised": self.supervised_weight})
 
     def _context_loss(self, centers: Array, contexts: Array, batch: Batch) -> Array:
-        """Returns -log σ(e·w) for the context of a pair, and -log σ(-e·w) for one negative, on average."""
+        """Returns the mean over pairs of -log σ(e·context) - log σ(-e·negative), plus the vectors' decay."""
         true_scores, false_scores = jnp.split(jnp.einsum("bld,bmd->blm", centers, contexts), [len(self.near)], axis=2)
         real = batch.sequences >= 0
         pairs = self.near & real[:, :, None] & real[:, None, :]
         repulsion = jnp.where(batch.negatives[:, None] >= 0, jax.nn.softplus(false_scores), 0).sum(axis=2)
         losses = jax.nn.softplus(-true_scores) + repulsion[..., None] / NUM_NEGATIVES
-        return jnp.where(pairs, losses, 0).sum() / (len(centers) * self.near.sum())
+        squares = (centers**2 + contexts[:, : len(self.near)] ** 2).sum(axis=2)
+        decay = self.vector_decay / 2 * jnp.where(real, squares, 0).mean()
+        return jnp.where(pairs, losses, 0).sum() / (len(centers) * self.near.sum()) + decay
 
     def _supervised_loss(self, vectors: Array, rows: Params, batch: Batch) -> Array:
         # Each half has its own cross-entropy. With one for their sum, the half that fits the labels first
@@ -131,4 +135,4 @@ def _layer(params: Params, features: Any) -> Array:
 def _vector_logits(params: Params, vectors: Array) -> Array:
     # A vector's length mostly tells how often walks meet its node.
     directions = vectors * lax.rsqrt((vectors**2).sum(axis=1, keepdims=True) + _SHORT)
-    return directions @ params["classifier"][:-1] + params["classifier"][-1]
+    return directions @ params["classifier"][:-1] + _BIAS_INPUT * params["classifier"][-1]
