@@ -19,7 +19,7 @@ from graphssl_jax._src.core.pytree import pytree_dataclass
 
 MAX_STEPS = 10_000
 _ALWAYS_DENSE = 256
-_FIRST_DEGREE = 13
+_SHORT_DEGREE = 21
 _MAX_PASSES = 6
 
 
@@ -58,7 +58,7 @@ def top_eigenpairs(
 ) -> Eigenpairs:
     """Finds the `k` algebraically largest eigenvalues of a symmetric M, and their vectors. Not differentiable.
 
-    It holds a few blocks of n x (1.5k + 16) numbers. Where n is at most 256, or three times a block's
+    It holds a few blocks of n x max(1.5k, k + 16) numbers. Where n is at most 256, or three times a block's
     width, it builds M and uses a dense routine. For the smallest eigenvalues, negate M.
 
     Args:
@@ -67,8 +67,9 @@ def top_eigenpairs(
             a plain function is compiled at every call, and a `jax.tree_util.Partial` once.
         k: How many eigenpairs.
         size: n, if `matvec` is a function.
-        tol: The residual to reach, as a share of the range of the block's eigenvalues. `None` is 1e-4 in
-            float32 and 1e-9 in float64. A residual as small as the product's rounding always passes.
+        tol: The residual to reach, as a share of each value's lead over the block's last. That is about
+            the angle by which a vector may be off. `None` is 1e-3 in float32 and 1e-9 in float64. A
+            residual as small as the product's rounding always passes.
         max_steps: The limit on products.
 
     >>> triangle = gs.from_edges([0, 1, 2], [1, 2, 0], num_nodes=3)
@@ -129,14 +130,14 @@ def eigenpairs(
 ) -> Eigenpairs:
     """`top_eigenpairs` for a matrix of moderate norm. Columns past the dimension of `within` are zero."""
     within = within or Subspace(lambda x: x, size)
-    width = 8 * -(-(k + k // 2 + 16) // 8)
+    width = 8 * -(-(k + max(k // 2, 16)) // 8)
     if size <= max(_ALWAYS_DENSE, 3 * width):
-        block = _rayleigh_ritz(matvec, jnp.eye(size, dtype=dtype), within, 0.0)
+        block = _rayleigh_ritz(matvec, jnp.eye(size, dtype=dtype), within, shift=0.0)
         norm = jnp.linalg.norm(block.image, axis=0).max()
         converged, num_steps = block.residuals.max() <= jnp.finfo(dtype).eps ** 0.5 * (1 + norm), jnp.int32(2)
     else:
-        tol = (1e-9 if dtype == jnp.float64 else 1e-4) if tol is None else tol
-        start = jax.random.uniform(key, (size, width), dtype, -1, 1)
+        tol = (1e-9 if dtype == jnp.float64 else 1e-3) if tol is None else tol
+        start = eigen_inputs.random_block(key, size, width, dtype)
         block, converged, num_steps = _iterate(matvec, start, within, k, tol, max_steps)
     vectors = block.vectors[:, :k]
     signs = eigen_inputs.positive_peak_signs(vectors)
@@ -146,7 +147,8 @@ def eigenpairs(
 class _State(NamedTuple):
     block: _Block
     lowest: Array
-    excess: Array  # the largest wanted residual over its goal
+    excess: Array  # the largest ratio of a wanted residual to its goal
+    is_noisy: Array
     max_degree: Array
     step: Array
 
@@ -165,23 +167,31 @@ def _iterate(
             wanted=block.values[k - 1],
             highest=jnp.maximum(highest, block.values[0] + block.residuals[0]),
             gain=3 * state.excess,
-            max_degree=jnp.minimum(state.max_degree, max_steps - state.step - 1),
+            max_degree=jnp.minimum(
+                jnp.where(state.is_noisy, _SHORT_DEGREE, state.max_degree), max_steps - state.step - 1
+            ),
         )
         # The first round has nothing to design a filter from, so it passes on the random block.
         chebyshev = jax.tree.map(lambda no, yes: jnp.where(is_first, no, yes), Filter(0, 1, 1), chebyshev)
-        block = _rayleigh_ritz(matvec, chebyshev.apply(matvec, block.vectors, block.image), within, highest)
+        filtered = chebyshev.apply(matvec, block.vectors, block.image)
+        block = _rayleigh_ritz(matvec, filtered, within, shift=block.values[k - 1])
 
-        # Rounding builds up over a filter's terms as a random walk does.
-        floor = (block.rounding + eps * norm) * jnp.maximum(jnp.sqrt(chebyshev.degree.astype(start.dtype)) / 2, 4)
-        goal = jnp.maximum(tol * (block.values[0] - block.values[-1]), floor)
-        excess = safe_divide(block.residuals[:k].max(), goal).astype(start.dtype)
+        floor = 6 * (block.rounding + eps * norm) + 64 * eps * (block.values[0] - block.values[-1])
+        goal = jnp.maximum(tol * (block.values[:k] - block.values[-1]), floor)
+        excess = safe_divide(block.residuals[:k], goal).max().astype(start.dtype)
         # An eigenvalue below the estimate grows under the filter, and so shows itself in the block.
         lowest = jnp.where(block.values[-1] < state.lowest, block.values[-1] - block.residuals[-1], state.lowest)
+        # Rounding builds up over a long filter's terms as a random walk does. A short filter clears it.
+        is_noisy = (chebyshev.degree > _SHORT_DEGREE) & (
+            (block.residuals[:k].max() / floor) ** 2 < 4 * chebyshev.degree
+        )
         max_degree = jnp.maximum(state.max_degree, 2 * chebyshev.degree + 1)
-        return _State(block, lowest, excess, max_degree, state.step + chebyshev.degree + 1)
+        return _State(block, lowest, excess, is_noisy, max_degree, state.step + chebyshev.degree + 1)
 
     zeros, infinity = jnp.zeros_like(start[0]), jnp.array(jnp.inf, start.dtype)
-    first = _State(_Block(zeros, start, start, zeros, zeros[0]), lowest, infinity, *jnp.int32([_FIRST_DEGREE, 0]))
+    first = _State(
+        _Block(zeros, start, start, zeros, zeros[0]), lowest, infinity, jnp.array(False), *jnp.int32([_SHORT_DEGREE, 0])
+    )
     final = lax.while_loop(lambda s: (s.excess > 1) & (s.step + 2 <= jnp.maximum(max_steps, 2)), advance, first)
     return final.block, final.excess <= 1, final.step
 

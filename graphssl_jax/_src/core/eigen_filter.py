@@ -1,6 +1,5 @@
 """Chebyshev polynomials of a symmetric matrix, which damp all but the top of its spectrum."""
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -49,9 +48,11 @@ def design_filter(
         # If the top eigenvector grew by more than this, the others would be lost in its rounding.
         return jnp.minimum(degree_for(1 / (8 * eps), highest, cutoff), max_degree)
 
+    # At this distance above the cutoff an eigenvalue grows 1.5-fold, and at 30 times it, 100-fold.
+    resolution = (wanted - lowest) / (2 * jnp.maximum(allowed_degree(wanted), 1)) ** 2
     # An eigenvalue that is repeated past the end of the block would sit at the cutoff, and never grow.
-    least_gap = (wanted - lowest) / jnp.maximum(allowed_degree(wanted), math.sqrt(2)) ** 2
-    cutoff = jnp.clip(cutoff, (lowest + wanted) / 2, wanted - least_gap)
+    cutoff = jnp.where(wanted - cutoff < resolution, wanted - 30 * resolution, cutoff)
+    cutoff = jnp.maximum(cutoff, lowest + (wanted - lowest) / 4)
     degree = jnp.minimum(degree_for(gain, wanted, cutoff) + 2, allowed_degree(cutoff))
     odd_degree = jnp.maximum((degree - 1) // 2, 0).astype(jnp.int32) * 2 + 1
     return Filter((cutoff + lowest) / 2, (cutoff - lowest) / 2, odd_degree)

@@ -71,8 +71,14 @@ def positive_peak_signs(vectors: Array) -> Array:
     return jnp.where(vectors.max(axis=0) < -vectors.min(axis=0), -1, 1).astype(vectors.dtype)
 
 
+def random_block(key: Array, size: int, width: int, dtype: Any) -> Array:
+    """Returns starting vectors, `[size, width]`. A byte for each entry is enough, and four times as fast."""
+    words = jax.random.bits(key, (size, -(-width // 4)), jnp.uint32)
+    return (jax.lax.bitcast_convert_type(words, jnp.int8).reshape(size, -1)[:, :width].astype(dtype) + 0.5) / 128
+
+
 def unit_scale(key: Array, matvec: LinearMap, size: int, dtype: Any) -> Array:
     """Returns an exact factor that brings the matrix near one, so that squares neither overflow nor vanish."""
-    probe = jax.random.uniform(jax.random.fold_in(key, 1), (size, 1), dtype, -1, 1)
+    probe = jax.random.uniform(key, (size, 1), dtype, -1, 1)
     largest = abs(matvec(probe)).max()
     return jnp.where(largest > 0, inverse_power_of_two(largest), 1)

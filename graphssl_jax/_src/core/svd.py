@@ -143,9 +143,9 @@ def singular_triplets(
         unit = inverse_power_of_two(values[0])
         residuals = jnp.linalg.norm((pulled_back - values * right)[:, :k] * unit, axis=0) / unit
         converged = jnp.all(residuals <= jnp.maximum(tol * values[:k], 64 * eps * values[0]))
-        # This is (MᵀM - σ²/2)V/σ for the block's last σ. The shift centres the unwanted part of the spectrum
-        # on zero, which halves the number of steps.
-        following = pulled_back - values[-1] * safe_divide(values[-1], 2 * values) * right
+        # This is (MᵀM - s²/3)V/σ, where s is the block's last σ. The shift saves a third of the steps.
+        # One of s²/2 would save half, but could not tell a repeated s from zero.
+        following = pulled_back - values[-1] * safe_divide(values[-1], 3 * values) * right
         triplets = SingularTriplets(left[:, :k], values[:k], right[:, :k], residuals, converged, step + 1)
         return _State(triplets, following * unit)
 
@@ -162,7 +162,7 @@ def singular_triplets(
     else:
         left, values, right = (jnp.zeros(shape, dtype) for shape in ((num_rows, k), k, (size, k)))
         nothing = SingularTriplets(left, values, right, values, jnp.array(False), jnp.int32(0))
-        start = jax.random.uniform(key, (size, width), dtype, -1, 1)
+        start = eigen_inputs.random_block(key, size, width, dtype)
         found = lax.while_loop(is_unfinished, advance, _State(nothing, start)).triplets
     signs = eigen_inputs.positive_peak_signs(found.left)
     return dataclasses.replace(found, left=found.left * signs, right=found.right * signs)

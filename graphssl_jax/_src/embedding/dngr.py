@@ -21,8 +21,8 @@ def dngr(
     graph: Graph,
     *,
     dim: int = 128,
-    hidden: Sequence[int] = (256,),
-    length: int = 10,
+    hidden: Sequence[int] = (),
+    length: int = 4,
     alpha: float | Array = 0.98,
     noise: float | Array = 0.2,
     num_steps: int | None = None,
@@ -50,7 +50,7 @@ def dngr(
         weight_decay: Likewise.
         progress: As in `fit`.
 
-    >>> found = gs.dngr(jax.random.key(0), gs.from_edges([0, 1], [1, 2], num_nodes=4), dim=2, hidden=())
+    >>> found = gs.dngr(jax.random.key(0), gs.from_edges([0, 1], [1, 2], num_nodes=4), dim=2)
     >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
     ((4, 2), True)
     """

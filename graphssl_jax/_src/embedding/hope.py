@@ -11,9 +11,9 @@ from graphssl_jax._src.core.eigen import MAX_STEPS, Eigenpairs, eigenpairs
 from graphssl_jax._src.core.eigen_filter import spectrum_ends
 from graphssl_jax._src.core.eigen_inputs import without_derivative
 from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.operators import Operator, adjacency
+from graphssl_jax._src.core.operators import Operator, adjacency, degrees
 from graphssl_jax._src.core.svd import SingularTriplets, singular_triplets
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights, without_noise
+from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 
 _DECAY_SHARE = 0.5  # of the largest decay that converges
@@ -26,7 +26,7 @@ def hope(
     *,
     dim: int = 128,
     decay: float | Array | None = None,
-    tol: float | Array | None = None,
+    tol: float | Array = 0.02,
     max_steps: int | Array = MAX_STEPS,
 ) -> Embedding:
     """Embeds by the SVD of the Katz matrix M = βA + β²A² + … ≈ UΣVᵀ. Not differentiable.
@@ -41,8 +41,7 @@ def hope(
         decay: β, below one over the spectral radius of A. Left out, it is 0.5 over the spectral radius of
             (A + Aᵀ)/2, which is never smaller, and is not zero even if a directed graph has no cycle.
             A decay that diverges is an error or, under `jit`, gives NaN and clears `converged`.
-        tol: For an undirected graph as in `top_eigenpairs`, and 1e-3 if left out. For a directed one
-            as in `randomized_svd`, and 0.02.
+        tol: As in `top_eigenpairs` or, for a directed graph, `randomized_svd`.
         max_steps: Likewise.
 
     >>> chain = gs.from_edges([0, 1], [1, 2], num_nodes=3, directed=True)
@@ -55,7 +54,6 @@ def hope(
         raise ValueError(f"dim is {dim}, but it must be even: half is for sources and half for targets.")
     solvers.require_limits(tol, max_steps)
     decay = None if decay is None else as_scalar("decay", decay)
-    tol = (0.02 if graph.directed else 1e-3) if tol is None else tol
     embedding, diverges, radius = _hope(key, graph, dim // 2, decay, tol, max_steps)
     if checks.is_concrete(diverges) and diverges:
         raise ValueError(
@@ -75,7 +73,10 @@ def _hope(
         decay = without_derivative("hope", decay).astype(scale.dtype) / scale
     factorize = _directed_katz if graph.directed else _undirected_katz
     found, decay, radius, diverges = factorize(key, graph, rank, decay, tol, max_steps)
-    halves = [without_noise(side * jnp.sqrt(found.values)) for side in (found.left, found.right)]
+    # The row of a node without edges holds only the solver's error, which unit length would magnify.
+    source = jnp.where(degrees(graph)[:, None] > 0, found.left, 0)
+    target = jnp.where(degrees(graph, incoming=True)[:, None] > 0, found.right, 0)
+    halves = [side * jnp.sqrt(found.values) for side in (source, target)]
     embedding = Embedding(
         jnp.where(diverges, jnp.nan, jnp.concatenate(halves, axis=1)),
         singular_values=jnp.where(diverges, jnp.nan, found.values),

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -39,9 +38,3 @@ def fixed_unit_weights(graph: Graph, method: str) -> tuple[Graph, Array]:
     largest = weights.max(initial=0)
     scale = inverse_power_of_two(largest + (largest == 0))
     return dataclasses.replace(graph, weights=weights * scale), scale
-
-
-def without_noise(vectors: Array) -> Array:
-    """Zeroes the rows that hold only rounding, such as an isolated node's, which unit length would magnify."""
-    sizes = abs(vectors).max(axis=1, keepdims=True)
-    return jnp.where(sizes <= 8 * jnp.finfo(sizes.dtype).eps * sizes.max(), 0, vectors)

@@ -17,9 +17,11 @@ from graphssl_jax._src.core.operators import degrees, transition
 from graphssl_jax._src.core.svd import singular_triplets
 from graphssl_jax._src.embedding.deflation import component_sums
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights, without_noise
+from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
+
+_SPECTRUM_TOL = 0.02
 
 # Maps node ids to their rows of (P + … + Pᵀ)D⁻¹ / T.
 Rows = Callable[[Array], Array]
@@ -90,7 +92,7 @@ def _netmf(
         svd_key, multiply, multiply, k=dim, shape=(size, size), dtype=dtype, tol=tol, max_steps=max_steps
     )
     return Embedding(
-        without_noise(found.left * jnp.sqrt(found.values)),
+        jnp.where(degrees(graph)[:, None] > 0, found.left * jnp.sqrt(found.values), 0),
         singular_values=found.values,
         converged=found.converged & converged,
         residual=found.residual,
@@ -111,7 +113,7 @@ def _exact_rows(graph: Graph, window: Array) -> tuple[Rows, Array]:
 
 def _spectral_rows(key: Array, graph: Graph, window: Array, rank: int) -> tuple[Rows, Array]:
     """PʳD⁻¹ = Σ (1 - λ)ʳ yyᵀ over the eigenmaps y, of which a component's trivial one gives 1 / its volume."""
-    spectrum = eigenmaps(key, graph, rank, 1e-2, MAX_STEPS)
+    spectrum = eigenmaps(key, graph, rank, _SPECTRUM_TOL, MAX_STEPS)
     assert spectrum.eigenvalues is not None and spectrum.converged is not None
     vectors, values = spectrum.vectors, 1 - spectrum.eigenvalues
     mean_powers = lax.fori_loop(0, window, lambda _, total: values * (1 + total), jnp.zeros_like(values)) / window

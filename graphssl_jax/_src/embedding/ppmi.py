@@ -31,7 +31,7 @@ class SurfingPPMI:
         return _rows(self, nodes)
 
 
-def surfing_ppmi(graph: Graph, *, length: int = 10, alpha: float | Array = 0.98) -> SurfingPPMI:
+def surfing_ppmi(graph: Graph, *, length: int = 4, alpha: float | Array = 0.98) -> SurfingPPMI:
     """Prepares the matrix that `dngr` autoencodes, in one pass over its rows. Not differentiable.
 
     A surfer's position is R₀ = I, Rₖ = αRₖ₋₁P + (1 - α)I. M is R₁ + … + R_length with a zero diagonal and

@@ -23,13 +23,13 @@ def sdne(
     graph: Graph,
     *,
     dim: int = 128,
-    hidden: Sequence[int] = (256,),
-    alpha: float | Array = 0.1,
+    hidden: Sequence[int] = (),
+    alpha: float | Array = 3.0,
     beta: float | Array = 5.0,
     num_steps: int | None = None,
     batch_size: int = 256,
-    learning_rate: float | Array = 3e-3,
-    weight_decay: float | Array = 0.1,
+    learning_rate: float | Array = 0.02,
+    weight_decay: float | Array = 3.0,
     progress: bool = True,
 ) -> Embedding:
     """Embeds by the codes of an autoencoder of A's rows, trained on `sdne_loss`. Not differentiable.
@@ -50,7 +50,7 @@ def sdne(
         weight_decay: AdamW's.
         progress: As in `fit`.
 
-    >>> found = gs.sdne(jax.random.key(0), gs.from_edges([0, 1], [1, 2], num_nodes=4), dim=2, hidden=())
+    >>> found = gs.sdne(jax.random.key(0), gs.from_edges([0, 1], [1, 2], num_nodes=4), dim=2)
     >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
     ((4, 2), True)
     """

@@ -14,7 +14,7 @@ def sdne_loss(
     codes: ArrayLike,
     nodes: ArrayLike,
     *,
-    alpha: float | Array = 0.1,
+    alpha: float | Array = 3.0,
     beta: float | Array = 5.0,
 ) -> Array:
     """Returns (|(R - A) ⊙ B|² + α Σᵢⱼ Aᵢⱼ |yᵢ - yⱼ|²) / n, where B is β on the edges and 1 elsewhere.
