@@ -77,6 +77,13 @@ def test_coordinates_are_divided_by_the_root_degree():
     assert_allclose(found.vectors[:, 0] * np.sign(found.vectors[0]), np.array([1, 0.5, -0.5, -1]) * 0.577350, atol=1e-6)
 
 
+def test_an_outlier_lies_by_its_neighbour():
+    graph = padded(NODES[:-1], NODES[1:], np.append(np.ones(SIZE - 3), [1e-12, 1e-24]), num_nodes=SIZE)
+    found = gs.laplacian_eigenmaps(KEY, graph, dim=DIM)
+    assert_allclose(found.vectors[-2:] * (1 - found.eigenvalues), found.vectors[-3:-1], atol=1e-5)
+    assert np.abs(found.vectors).max() < 0.1
+
+
 def test_a_missed_tolerance_is_reported():
     with pytest.warns(gs.ConvergenceWarning, match="laplacian_eigenmaps did not converge"):
         assert not gs.laplacian_eigenmaps(KEY, random_graph(), dim=DIM, max_steps=5).converged

@@ -4,17 +4,20 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from graphssl_jax._src.core import solvers
 from graphssl_jax._src.core.components import component_roots
-from graphssl_jax._src.core.eigen import MAX_STEPS
+from graphssl_jax._src.core.eigen import MAX_STEPS, Eigenpairs
 from graphssl_jax._src.core.graph import Graph, require_undirected
 from graphssl_jax._src.core.numerics import safe_rsqrt
-from graphssl_jax._src.core.operators import degrees, normalized_adjacency
+from graphssl_jax._src.core.operators import Operator, degrees, normalized_adjacency
 from graphssl_jax._src.embedding.deflation import nontrivial_eigenpairs
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
+
+_FAINT = 1e-4  # of the mean degree
+_REFINEMENTS = 4
 
 
 def laplacian_eigenmaps(
@@ -50,13 +53,26 @@ def laplacian_eigenmaps(
 def eigenmaps(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_steps: int | Array) -> Embedding:
     graph, scale = fixed_unit_weights(graph, "laplacian_eigenmaps")
     degree, roots = degrees(graph), component_roots(graph)
-    pairs, exists = nontrivial_eigenpairs(
-        key, normalized_adjacency(graph), jnp.sqrt(degree), roots, k=dim, tol=tol, max_steps=max_steps
-    )
+    matrix = normalized_adjacency(graph)
+    pairs, exists = nontrivial_eigenpairs(key, matrix, jnp.sqrt(degree), roots, k=dim, tol=tol, max_steps=max_steps)
     return Embedding(
-        pairs.vectors * (safe_rsqrt(degree) * jnp.sqrt(scale))[:, None],
+        _refine_faint_rows(matrix, pairs, degree) * (safe_rsqrt(degree) * jnp.sqrt(scale))[:, None],
         eigenvalues=jnp.where(exists, jnp.maximum(1 - pairs.values, 0), 0),
         converged=pairs.converged,
         residual=pairs.residual,
         num_steps=pairs.num_steps,
     )
+
+
+def _refine_faint_rows(matrix: Operator, pairs: Eigenpairs, degree: Array) -> Array:
+    """Reads an outlier's entries off its neighbours', by v = Sv/μ.
+
+    They are as small as its root degree, and so far below the solver's error.
+    """
+    is_faint = (degree > 0) & (degree < _FAINT * degree.mean())
+    chosen = is_faint[:, None] & (abs(pairs.values) > 0.1)
+
+    def refine(_: Array, vectors: Array) -> Array:
+        return jnp.where(chosen, matrix @ vectors / pairs.values, vectors)
+
+    return lax.fori_loop(0, jnp.where(is_faint.any(), _REFINEMENTS, 0), refine, pairs.vectors)

@@ -47,6 +47,7 @@ def sdne_loss(
 @jax.jit
 def _sdne_loss(rows: Array, reconstructions: Array, codes: Array, nodes: Array, alpha: Array, beta: Array) -> Array:
     batch_size, num_nodes = rows.shape
+    alpha, beta = jnp.asarray(alpha, rows.dtype), jnp.asarray(beta, rows.dtype)
     errors = (reconstructions - rows) * jnp.where(rows > 0, beta, 1)
     centred = codes - codes.mean(axis=0)
     norms = (centred**2).sum(axis=1)
