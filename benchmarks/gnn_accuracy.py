@@ -35,17 +35,19 @@ def best_accuracy(logits: Array, labels: Array) -> Array:
     return (logits.argmax(axis=1) == labels).mean()
 
 
-# What each paper sets, where that is not the default of `classify`.
+# What each paper sets, where that is not the default of `classify`. GAT has a mask for each head only on
+# CiteSeer, and each run stops by one validation score, where GAT's and GRAND's authors watch two.
 SHARED: dict[str, dict[str, Any]] = {
     "gcn": {"hidden": 16, "use_bias": False, "weight_decay": (5e-4, 0.0), "validation_score": lowest_loss},
     "appnp": {"num_steps": 200},
-    "grand": {"num_steps": 5000, "validation_score": lowest_loss},
 }
 BY_DATA_SET: dict[tuple[str, str], dict[str, Any]] = {
-    ("gat", "cora"): {"dropout_per_head": True},
+    ("unsupervised_sage", "cora"): {"num_steps": 200},  # chosen on validation: the authors give no settings
     ("gat", "citeseer"): {"dropout_per_head": True, "validation_score": best_accuracy},
     ("gat", "pubmed"): {"num_output_heads": 8, "learning_rate": 0.01, "weight_decay": 1e-3},
     ("grand", "citeseer"): {
+        "num_steps": 5000,
+        "validation_score": lowest_loss,
         "order": 2,
         "num_draws": 2,
         "temperature": 0.3,
@@ -58,10 +60,15 @@ BY_DATA_SET: dict[tuple[str, str], dict[str, Any]] = {
         "temperature": 0.2,
         "input_dropout": 0.6,
         "dropout": 0.8,
-        "learning_rate": 0.2,
-        "patience": 100,
         "standardize": True,
         "scale_features": False,
+        # Chosen on validation. With the input's dropout before the propagation, the paper's learning rate
+        # of 0.2 and weight decay of 5e-4 score lower there. Two draws in place of four halve the time.
+        "learning_rate": 0.05,
+        "weight_decay": 1.5e-2,
+        "num_draws": 2,
+        "num_steps": 500,
+        "validation_score": best_accuracy,
     },
 }
 TERMS: dict[str, dict[str, Any]] = {

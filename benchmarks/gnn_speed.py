@@ -23,12 +23,12 @@ from graphssl_jax import linen
 EPOCHS = 200
 
 
-def ours(method: str, name: str) -> np.ndarray:
+def ours(method: str, name: str, epochs: int = EPOCHS) -> np.ndarray:
     """A whole call of `classify`, with its checks and its preparation of the features."""
     data = load(name)
     options = {"hidden": 16, "weight_decay": (5e-4, 0.0)} if method == "gcn" else {}
     labels = keep_only(data["labels"], data["train"])
-    arguments = {"graph": data["graph"], "features": data["features"], "method": method, "num_steps": EPOCHS}
+    arguments = {"graph": data["graph"], "features": data["features"], "method": method, "num_steps": epochs}
     return np.asarray(gs.classify(jax.random.key(0), labels, **arguments, **options).labels)
 
 
@@ -90,7 +90,7 @@ def compare_warm(method: str, name: str, rounds: int) -> None:
     runs = {form: peer(method, name, *form) for form in forms}
     trials = race(*(functools.partial(run, 3) for run in runs.values()), rounds=1)
     form = list(runs)[int(np.argmin(trials))]
-    ours(method, name)
+    ours(method, name, min(EPOCHS, 100))  # compiles the chunk of steps that the whole run repeats
     works = functools.partial(ours, method, name), functools.partial(runs[form], EPOCHS)
     results = [[timed(work) for work in works] for _ in range(rounds)]
     our_time, their_time = np.min([[seconds for seconds, _ in pair] for pair in results], axis=0)
@@ -105,7 +105,7 @@ def gcn_cora() -> None:
 
 
 def gcn_pubmed() -> None:
-    compare_warm("gcn", "pubmed", 2)
+    compare_warm("gcn", "pubmed", 1)
 
 
 def gat_cora() -> None:

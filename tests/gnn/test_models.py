@@ -33,6 +33,7 @@ def random_params(model):
         (linen.GCN(2, hidden=4), DENSE),
         (linen.APPNP(2, hidden=4), DENSE),
         (linen.GRAND(2, hidden=4), DENSE),
+        (linen.GRAND(2, hidden=4, standardize=True), DENSE | {"layers_0/scale": (3,), "layers_1/scale": (4,)}),
         (linen.GCNLayer(2, use_bias=False), {"kernel": (3, 2)}),
         (
             linen.SAGELayer(2, pool_features=5),
@@ -61,16 +62,16 @@ def test_models_match_their_formulas():
         linen.GRAND(2, 4, order=1),
         linen.GRAND(2, 4, 1, standardize=True),
     )
-    params = random_params(models[0])
-    (b0, w0), (b1, w1) = (jax.tree.leaves(layer) for layer in params["params"].values())
+    params = random_params(models[-1])
+    (b0, w0, s0), (b1, w1, s1) = (jax.tree.leaves(layer) for layer in params["params"].values())
     smooth = reference.smoothing(reference.matrix())
     mixed = (X + smooth @ X) / 2
-    hidden = np.maximum((mixed - mixed.mean(axis=0)) @ w0 + b0, 0)
+    hidden = np.maximum((mixed - mixed.mean(axis=0)) * s0 @ w0 + b0, 0)
     wanted = [
         smooth @ np.maximum(smooth @ X @ w0 + b0, 0) @ w1 + b1,
         reference.ten_steps(reference.matrix(), np.maximum(X @ w0 + b0, 0) @ w1 + b1),
         np.maximum(mixed @ w0 + b0, 0) @ w1 + b1,
-        (hidden - hidden.mean(axis=0)) / np.sqrt(hidden.var(axis=0) + 1e-5) @ w1 + b1,
+        (hidden - hidden.mean(axis=0)) / np.sqrt(hidden.var(axis=0) + 1e-5) * s1 @ w1 + b1,
     ]
     padded = gs.pad(GRAPH, num_nodes=10, num_edges=12), np.pad(X, [(0, 1), (0, 0)], constant_values=9)
     results = quick.jit(lambda *inputs: [model.apply(params, *inputs)[:9] for model in models])(*padded)

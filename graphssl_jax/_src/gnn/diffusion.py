@@ -34,8 +34,8 @@ def appnp_propagation(
             solves exactly, and needs symmetric weights. A solve that misses its tolerance gives NaN.
 
     >>> pair = gs.from_edges([0], [1], num_nodes=2)
-    >>> gs.appnp_propagation(pair, [1.0, 0.0], teleport=0.5).round(3).tolist()
-    [0.75, 0.25]
+    >>> gs.appnp_propagation(pair, [4.0, 0.0], teleport=0.5).round().tolist()
+    [3.0, 1.0]
     """
     nodes = _as_whole_graph_nodes("appnp_propagation", graph, nodes)
     checks.require_shape("teleport", checks.as_array(teleport), (), "one number")
@@ -58,8 +58,8 @@ def grand_propagation(graph: AnyGraph, nodes: ArrayLike, *, order: int = 8) -> A
         nodes: X, `float[n, ...]`.
         order: Static.
 
-    >>> gs.grand_propagation(gs.from_edges([0], [1], num_nodes=2), [1.0, 0.0], order=1).round(3).tolist()
-    [0.75, 0.25]
+    >>> gs.grand_propagation(gs.from_edges([0], [1], num_nodes=2), [4.0, 0.0], order=1).round().tolist()
+    [3.0, 1.0]
     """
     nodes = _as_whole_graph_nodes("grand_propagation", graph, nodes)
     return _mean_of_powers(graph, nodes, checks.as_size("order", order, minimum=0))

@@ -173,8 +173,9 @@ class GRAND(nn.Module):
         node_dropout: The rate at which whole rows of the input are dropped, in training.
         input_dropout: The rate on the input's entries.
         dropout: The rate on the hidden layers.
-        standardize: Whether to centre each hidden layer over the nodes before its activation, and
-            standardise it after. That is batch normalisation with the graph at hand as the batch.
+        standardize: Whether to centre the propagated features and standardise each hidden layer over the
+            nodes, and give each layer a learned `scale` for its inputs. For features of unit variance,
+            that is batch normalisation with the graph at hand as the batch.
     """
 
     features: int
@@ -190,17 +191,18 @@ class GRAND(nn.Module):
         nodes = _drop(self, inputs.as_feature_matrix(graph, nodes), self.input_dropout, train)
         if self.standardize and not isinstance(graph, Graph):
             raise TypeError("standardize needs to know the real nodes, so graph must be a Graph. Use from_jraph.")
+        real = graph.node_mask[:, None] if isinstance(graph, Graph) else None
         kept = _drop(self, jnp.ones((nodes.shape[0], 1), nodes.dtype), self.node_dropout, train)
 
         def propagate(values: Array) -> Array:
             values = grand_propagation(graph, kept * values, order=self.order)
-            return values - values.mean(axis=0, where=graph.node_mask[:, None]) if self.standardize else values
+            return values - values.mean(axis=0, where=real) if self.standardize else values
 
         first, *widths = _widths(self.hidden, self.features)
-        nodes = Dense(first, name="layers_0")(nodes, before_bias=propagate)
+        nodes = Dense(first, self.standardize, name="layers_0")(nodes, before_bias=propagate)
         for index, width in enumerate(widths, start=1):
             nodes = nn.relu(nodes)
             if self.standardize:
-                nodes = nn.standardize(nodes, axis=0, epsilon=_VARIANCE_FLOOR, where=graph.node_mask[:, None])
-            nodes = Dense(width, name=f"layers_{index}")(_drop(self, nodes, self.dropout, train))
+                nodes = nn.standardize(nodes, axis=0, epsilon=_VARIANCE_FLOOR, where=real)
+            nodes = Dense(width, self.standardize, name=f"layers_{index}")(_drop(self, nodes, self.dropout, train))
         return nodes

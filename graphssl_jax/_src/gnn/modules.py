@@ -20,13 +20,16 @@ _ATTENTION = nn.initializers.variance_scaling(2.0, "fan_in", "uniform", in_axis=
 
 
 class Dense(nn.Module):
-    """`flax.linen.Dense` for sparse features too."""
+    """`flax.linen.Dense` for sparse features too, optionally with a learned `scale` for each input."""
 
     features: int
+    use_scale: bool = False
 
     @nn.compact
     def __call__(self, nodes: Any, before_bias: Callable[[Array], Array] = lambda x: x) -> Array:
         kernel = self.param("kernel", _GLOROT, (nodes.shape[1], checks.as_size("features", self.features)))
+        if self.use_scale:
+            kernel *= self.param("scale", nn.initializers.ones, kernel.shape[:1])[:, None]
         return before_bias(project(nodes, kernel)) + self.param("bias", nn.initializers.zeros, kernel.shape[1:])
 
 
