@@ -74,7 +74,7 @@ BY_DATA_SET: dict[tuple[str, str], dict[str, Any]] = {
 TERMS: dict[str, dict[str, Any]] = {
     "none": {},
     "Laplacian": {"laplacian_weight": 1.0},
-    "walk": {"walk_weight": 0.3},
+    "walk": {"walk_weight": 0.1},
     "consistency": {"consistency_weight": 1.0},
 }
 

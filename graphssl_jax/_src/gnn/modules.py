@@ -29,7 +29,7 @@ class Dense(nn.Module):
     def __call__(self, nodes: Any, before_bias: Callable[[Array], Array] = lambda x: x) -> Array:
         kernel = self.param("kernel", _GLOROT, (nodes.shape[1], checks.as_size("features", self.features)))
         if self.use_scale:
-            kernel *= self.param("scale", nn.initializers.ones, kernel.shape[:1])[:, None]
+            kernel = kernel * self.param("scale", nn.initializers.ones, kernel.shape[:1])[:, None]
         return before_bias(project(nodes, kernel)) + self.param("bias", nn.initializers.zeros, kernel.shape[1:])
 
 
