@@ -175,3 +175,12 @@ def test_scaling_keeps_a_huge_sparse_matrix_sparse_and_a_constant_column_harmles
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         gs.planetoid(KEY, communities(), **{"labels": LABELS, **options})
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.float16, np.float64])
+def test_features_of_any_real_dtype_are_scaled_as_floats(dtype):
+    for features, expected in (([[3, 4, 0, 0, 0, 0, 0, 0]], [0.6, 0.8]), ([[1, 1], [3, 5]], [-(0.5**0.5)] * 2)):
+        features = np.array(features, dtype)
+        scaled = fit_scaling(features)(features)
+        assert scaled.dtype == np.float32
+        np.testing.assert_allclose([scaled[0, 0], scaled[0, 1]], expected, rtol=1e-6)

@@ -79,17 +79,18 @@ Features = DenseFeatures | SparseFeatures
 class Scaling:
     """Brings rows to about unit length: by `(x - shift) * scale` or, if those are None, each by its own length."""
 
-    shift: Array | None
-    scale: Array | None
+    shift: np.ndarray | None
+    scale: np.ndarray | None
 
     def __call__(self, features: Any) -> Any:
         """Takes and returns a host array. The result is a CSR array if the training features were mostly zeros."""
+        dtype = jax.dtypes.canonicalize_dtype(np.float64 if features.dtype == np.float64 else np.float32)
         if self.shift is not None:
-            return (_to_dense(features) - np.asarray(self.shift)) * np.asarray(self.scale)
-        rows = scipy.sparse.csr_array(features, dtype=np.float64, copy=True)
+            return ((_to_dense(features) - np.asarray(self.shift)) * np.asarray(self.scale)).astype(dtype)
+        rows = scipy.sparse.csr_array(features.astype(dtype)).astype(np.float64)
         rows.eliminate_zeros()
         rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1)), np.diff(rows.indptr))
-        return rows.astype(features.dtype)
+        return rows.astype(dtype)
 
 
 def fit_scaling(features: Any) -> Scaling:
@@ -100,8 +101,7 @@ def fit_scaling(features: Any) -> Scaling:
     features = _to_dense(features)
     varies = features.max(axis=0) > features.min(axis=0)
     spread = np.where(varies, features.std(axis=0, dtype=np.float64) * np.sqrt(varies.sum()), np.inf)
-    shift = features.mean(axis=0, dtype=np.float64)
-    return Scaling(jnp.asarray(shift, features.dtype), jnp.asarray(1 / spread, features.dtype))
+    return Scaling(features.mean(axis=0, dtype=np.float64), 1 / spread)
 
 
 def on_device(features: Any) -> Features:
