@@ -33,7 +33,7 @@ def named_graph(name: str) -> gs.Graph:
 
 
 def compare_with_eigsh(name: str) -> None:
-    """eigsh works in float32, as we do, and at the loosest tolerance that leaves no larger a residual."""
+    """eigsh works in float32, as we do, and at the loosest tolerance that leaves a like residual."""
     graph = named_graph(name)
     weights = gs.to_scipy(graph)
     scale = scipy.sparse.diags_array(weights.sum(axis=1) ** -0.5)
@@ -44,7 +44,7 @@ def compare_with_eigsh(name: str) -> None:
         theirs = functools.partial(scipy.sparse.linalg.eigsh, matrix, k=33, which="LA", tol=tol, rng=SEED)
         values, vectors = theirs()
         residual = np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max()
-        if residual <= 2 * found.residual:
+        if residual <= max(2 * found.residual, 1e-5):
             break
     gap = np.abs(1 - values[-2::-1] - found.eigenvalues).max()
     note = f"first call {first:.2g} s; residuals {found.residual:.0e} and {residual:.0e}; eigenvalues within {gap:.0e}"

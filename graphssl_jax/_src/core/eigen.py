@@ -172,7 +172,9 @@ def _iterate(
             ),
         )
         # The first round has nothing to design a filter from, so it passes on the random block.
-        chebyshev = jax.tree.map(lambda no, yes: jnp.where(is_first, no, yes), Filter(0, 1, 1), chebyshev)
+        chebyshev = Filter(
+            *(jnp.where(is_first, plain, part) for plain, part in zip((0, 1, 1), chebyshev, strict=True))
+        )
         filtered = chebyshev.apply(matvec, block.vectors, block.image)
         block = _rayleigh_ritz(matvec, filtered, within, shift=block.values[k - 1])
 
