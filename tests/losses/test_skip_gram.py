@@ -61,6 +61,35 @@ def test_huffman_paths_have_the_optimal_lengths_and_stay_short_for_vanishing_cou
     assert gs.huffman_tree(0.5 ** np.arange(1000)).paths.shape[1] < 30
 
 
+TREE = gs.huffman_tree([1, 2, 3, 4, 5, 6])
+BY_IDS = {
+    "softmax": lambda ids, mask: gs.softmax_loss(TABLE[LEFT], OTHER, ids, mask=mask),
+    "hierarchical": lambda ids, mask: gs.hierarchical_softmax_loss(TABLE[LEFT], OTHER[:5], ids, TREE, mask=mask),
+    "senders": lambda ids, mask: gs.line_loss(TABLE, ids, LEFT, NEGATIVES, mask=mask),
+    "receivers": lambda ids, mask: gs.line_loss(TABLE, LEFT, ids, NEGATIVES, mask=mask),
+}
+
+
+@pytest.mark.parametrize("loss", BY_IDS.values(), ids=BY_IDS)
+def test_minus_one_is_skipped_and_a_traced_id_past_the_end_gives_nan_unless_masked(loss):
+    expected, traced, everything = pytest.approx(float(loss(RIGHT, MASK)), rel=1e-5), jax.jit(loss), np.ones(4, bool)
+    assert loss(np.where(MASK, RIGHT, -1), None) == expected
+    assert traced(np.where(MASK, RIGHT, -1), everything) == expected
+    assert traced(np.where(MASK, RIGHT, 6), MASK) == expected
+    assert np.isnan(traced(np.where(MASK, RIGHT, 6), everything))
+
+
+def test_line_loss_skips_a_negative_of_minus_one():
+    loss = jax.jit(lambda *negatives: gs.line_loss(TABLE, LEFT, RIGHT, jnp.array(negatives)))
+    assert loss(2, -1) == pytest.approx(float(loss(2)), rel=1e-5)
+    assert np.isnan(loss(2, 6))
+
+
+def test_huffman_tree_asks_for_the_degrees_of_a_graph():
+    with pytest.raises(TypeError, match=r"degrees\(graph\)"):
+        gs.huffman_tree(gs.from_edges([0], [1], num_nodes=2))
+
+
 def test_joint_loss_weighs_and_reports_each_term():
     def total(x):
         return gs.joint_loss({"square": x**2, "cube": x**3}, {"cube": 0.5, "square": 2.0})

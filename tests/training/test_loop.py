@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 import graphssl_jax as gs
 from graphssl_jax._src.core import progress
+from graphssl_jax._src.training.steps import traced_optimizer
 
 KEY = jax.random.key(0)
 
@@ -171,6 +172,10 @@ def test_the_bar_shows_only_on_a_terminal(monkeypatch, terminal, enabled):
         ({"patience": 3}, "needs a validation score"),
         ({"batches": []}, "batches is empty"),
         ({"batches": {"x": 1.0}}, "batches has type dict"),
+        ({"batches": np.zeros(3)}, "type ndarray.*Partial"),
+        ({"batches": (np.zeros(3), np.zeros(3))}, "type tuple.*Partial"),
+        ({"batches": lambda: (yield 1.0)}, "generator function. Call it"),
+        ({"evaluate": np.zeros(3)}, "evaluate has type ndarray"),
         ({"batches": [np.zeros(2), np.zeros(1)]}, "differ in shape"),
         ({"batches": [1.0], "evaluate": lambda params, model_state: jnp.zeros(2)}, "one score"),
     ],
@@ -183,5 +188,79 @@ def test_bad_options_are_named(options, message):
 def test_bad_states_and_host_options_under_jit_are_named():
     with pytest.raises(TypeError, match=r"step\.init"):
         gs.fit(KEY, SGD, 0.0, num_steps=1)
+    with pytest.raises(TypeError, match=r"Pass its \.state"):
+        gs.fit(KEY, SGD, gs.Fit(START, {}, True), num_steps=1)
     with pytest.raises(ValueError, match="Under jit or vmap"):
         jax.jit(lambda: gs.fit(KEY, counting, START, num_steps=1, callback=print))()
+
+
+@pytest.mark.parametrize(
+    ("rest", "model_state", "message"),
+    [
+        (({"batch_stats": {"mean": 1.0}},), None, r"nested metrics.*\(loss, \{\}, new_model_state\)"),
+        (({"mean": 1.0},), {"mean": 0.0}, r"keys of the model state.*\(loss, \{\}, new_model_state\)"),
+        (({}, {"mean": 1.0}), None, r"step\.init\(params, model_state\)"),
+        (({"loss": 1.0},), None, 'metric named "loss"'),
+    ],
+)
+def test_bad_results_of_a_loss_are_named(rest, model_state, message):
+    step = gs.optax_step(lambda params, *_: (params**2, *rest), optax.sgd(0.1))
+    with pytest.raises((ValueError, TypeError), match=message):
+        gs.fit(KEY, step, step.init(1.0, model_state), num_steps=1)
+
+
+def test_the_loss_itself_may_be_among_the_metrics():
+    step = gs.optax_step(lambda params, *_: (params, {"loss": params}), optax.sgd(0.1))
+    assert step(step.init(2.0), KEY, None)[1] == {"loss": 2}
+
+
+def test_a_nan_score_warns_and_uses_up_patience():
+    options = {"evaluate": lambda params, _: jnp.nan * params, "evaluate_every": 2, "patience": 3, "chunk_size": 2}
+    with pytest.warns(RuntimeWarning, match="evaluate returned NaN"):
+        assert gs.fit(KEY, counting, gs.train_state(0.0), num_steps=20, **options).params == 6
+
+
+def test_nan_parameters_stop_the_run_before_the_loss_shows_them():
+    step = gs.optax_step(lambda params, *_: jnp.linalg.norm(params), optax.sgd(0.1))
+    with pytest.raises(gs.NonFiniteLossError, match=r"parameters.*NaN gradients") as caught:
+        gs.fit(KEY, step, step.init(jnp.zeros(2)), num_steps=3, chunk_size=1)
+    assert caught.value.state.params.tolist() == [0, 0]
+    traced = jax.vmap(lambda start: gs.fit(KEY, step, step.init(start), num_steps=1).finite)
+    assert traced(jnp.array([[1.0, 1.0], [0.0, 0.0]])).tolist() == [True, False]
+
+
+def test_resuming_without_evaluate_keeps_a_scored_best():
+    def resume(state):
+        return gs.fit(KEY, counting, state, num_steps=7)
+
+    scored = gs.fit(KEY, counting, gs.train_state(0.0), num_steps=7, evaluate=peak_at_five).state
+    for result in (resume(scored), jax.jit(resume)(scored)):
+        assert (result.params, result.state.best.step, result.state.params) == (5, 5, 14)
+
+
+def test_patience_counts_from_where_evaluation_begins():
+    unscored = gs.fit(KEY, counting, gs.train_state(0.0), num_steps=7).state
+    result = gs.fit(KEY, counting, unscored, num_steps=7, evaluate=peak_at_five, patience=3)
+    assert (result.params, result.state.step) == (8, 11)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.MultiSteps(optax.polyak_sgd(), 2),
+        optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau()),
+        optax.lbfgs(),
+        traced_optimizer(optax.polyak_sgd, 1.0),
+        traced_optimizer(optax.scale, -0.5),
+    ],
+    ids=["MultiSteps", "plateau", "lbfgs", "traced with value", "traced without"],
+)
+def test_optimizers_get_what_they_need(optimizer):
+    step = gs.optax_step(lambda params, *_: (params - 3) ** 2 / 2, optimizer)
+    assert gs.fit(KEY, step, step.init(0.0), num_steps=20).params == pytest.approx(3, abs=0.01)
+
+
+def test_steps_from_one_optimizer_share_their_compiled_loop():
+    for optimizer in (optax.scale(-0.1), optax.MultiSteps(optax.sgd(0.1), 2)):
+        first, second = (jax.tree.structure(gs.optax_step(towards_batch, optimizer)) for _ in range(2))
+        assert first == second

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 
 import graphssl_jax as gs
 
@@ -39,9 +40,9 @@ def test_it_equals_dense_sgd_also_where_ids_repeat(seed):
         np.testing.assert_allclose(sparse.params[name], dense.params[name], atol=1e-5)
 
 
-def test_piled_up_gradients_are_limited_and_minus_one_updates_nothing():
+def test_piled_up_gradients_are_limited_and_ids_out_of_range_update_nothing():
     step = gs.table_step(lambda rows, *_: rows.sum(), lambda batch: batch, learning_rate=0.5, max_norm=2.0)
-    batch = np.array([1] * 100 + [2, -1])
+    batch = np.array([1] * 100 + [2, -1, 4])
     result = gs.fit(KEY, step, step.init(jnp.zeros((4, 1))), num_steps=2, batches=[batch, batch])
     np.testing.assert_allclose(result.params[:, 0], [0, -2, -1, 0], atol=1e-5)
 
@@ -50,9 +51,20 @@ def test_the_compiled_loop_only_scatters_into_whole_tables():
     state = SPARSE.init({"left": jnp.ones((1234, 3)), "right": jnp.ones((1234, 3))})
 
     def run(state):
-        return gs.fit(KEY, SPARSE, state, num_steps=9, batches=lambda key: jax.random.randint(key, (2, 4), 0, 9))
+        result = gs.fit(KEY, SPARSE, state, num_steps=9, batches=lambda key: jax.random.randint(key, (2, 4), 0, 9))
+        # The best model is left out: it is chosen once, after the loop.
+        return result.state.params, result.state.optimizer_state, result.history, result.finite
 
     before_entry = jax.jit(run).lower(state).compile().as_text().split("ENTRY")[0]
     operations = set(re.findall(r"= f32\[1234[],]\S* ([\w-]+)\(", before_entry))
     assert "scatter" in operations
     assert operations <= {"scatter", "fusion", "parameter", "get-tuple-element"}
+
+
+def test_rows_must_name_every_table():
+    step = gs.table_step(lambda rows, *_: rows["left"].sum(), lambda batch: batch, learning_rate=1.0)
+    state = step.init({"left": jnp.zeros((2, 1)), "right": jnp.zeros((2, 1))})
+    with pytest.raises(ValueError, match=r"ids for each table.*right"):
+        step(state, KEY, {"left": jnp.arange(1)})
+    params = jax.jit(step)(state, KEY, {"left": jnp.arange(1), "right": jnp.arange(0)})[0].params
+    assert params["left"].tolist() == [[-1], [0]] and not params["right"].any()

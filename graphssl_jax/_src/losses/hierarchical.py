@@ -9,8 +9,10 @@ from jax import Array
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.numerics import take
 from graphssl_jax._src.core.pytree import pytree_dataclass
-from graphssl_jax._src.losses.skip_gram import as_vectors
+from graphssl_jax._src.losses.skip_gram import as_vectors, pair_weights
 from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 
 # Every path is stored at the length of the longest, which vanishing counts could make as long as n.
@@ -40,6 +42,8 @@ def huffman_tree(counts: ArrayLike) -> HuffmanTree:
     >>> (gs.huffman_tree([5, 1, 1]).signs != 0).sum(axis=1).tolist()
     [1, 2, 2]
     """
+    if isinstance(counts, Graph):
+        raise TypeError("counts is a Graph, but must hold a number for each node. Pass degrees(graph).")
     if not checks.is_concrete(counts):
         raise TypeError("huffman_tree cannot be traced. Build the tree outside jit and vmap, and pass it in.")
     counts = np.asarray(counts, float)
@@ -55,7 +59,8 @@ def huffman_tree(counts: ArrayLike) -> HuffmanTree:
         parents[left], parents[right], branches[left], branches[right] = parent, parent, 1, -1
         heapq.heappush(heap, (left_count + right_count, parent))
 
-    paths, signs, position = [], [], np.arange(size)
+    paths, signs = [], []
+    position: np.ndarray = np.arange(size)
     while (position != root).any():
         signs.append(branches[position])
         position = parents[position]
@@ -73,14 +78,14 @@ def hierarchical_softmax_loss(
     Args:
         vectors: `float[B, d]`, the vector u of each pair's centre.
         table: `float[n - 1, d]`, the vector w of each inner node.
-        contexts: `int[B]`.
+        contexts: `int[B]`. A pair with -1 is skipped. A traced id past the end gives NaN.
         tree: From `huffman_tree`.
         mask: `bool[B]`, the pairs that count.
     """
     size = len(tree.paths)
     vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
     table = as_vectors("table", table, (size - 1, vectors.shape[1]), "a vector for each of the tree's inner nodes")
-    contexts = checks.as_ids("contexts", contexts, stop=size)
+    contexts = checks.as_ids("contexts", contexts, start=-1, stop=size)
     checks.require_shape("contexts", contexts, vectors.shape[:1], "one for each of vectors")
     return _hierarchical_softmax_loss(vectors, table, contexts, tree, as_weights("mask", mask, contexts.shape))
 
@@ -89,6 +94,7 @@ def hierarchical_softmax_loss(
 def _hierarchical_softmax_loss(
     vectors: Array, table: Array, contexts: Array, tree: HuffmanTree, mask: Array | None
 ) -> Array:
-    signs = tree.signs[contexts]
-    scores = jnp.einsum("bd,btd->bt", vectors, table[tree.paths[contexts]])
-    return weighted_mean(jax.nn.softplus(-signs * scores).sum(axis=1, where=signs != 0), mask)
+    signs = take(tree.signs, contexts)
+    scores = jnp.einsum("bd,btd->bt", vectors, table[take(tree.paths, contexts)])
+    weights = pair_weights(mask, skipped=contexts < 0, past_end=contexts >= len(tree.paths))
+    return weighted_mean(jax.nn.softplus(-signs * scores).sum(axis=1, where=signs != 0), weights)

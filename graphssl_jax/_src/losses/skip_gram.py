@@ -1,6 +1,7 @@
 """Losses that ask a node's vector to predict its contexts.
 
 They take vectors, not ids, so that the vectors may come from a table or from a network.
+Where they do take ids, -1 is skipped. An id past the end is an error or, if it is traced, gives NaN.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ from jax import Array
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.numerics import take
 from graphssl_jax._src.losses.supervised import as_weights, masked_cross_entropy, weighted_mean
 
 
@@ -20,20 +22,32 @@ def as_vectors(name: str, vectors: ArrayLike, shape: tuple[Any, ...], meaning: s
     return vectors
 
 
+def pair_weights(mask: Array | None, *, skipped: Array, past_end: Array) -> Array:
+    """Returns zero for a pair that does not count, and NaN for one that does but names no node."""
+    weights = jnp.where(skipped, 0.0, 1.0 if mask is None else mask)
+    return jnp.where(past_end & (weights != 0), jnp.nan, weights)
+
+
 def softmax_loss(vectors: ArrayLike, table: ArrayLike, contexts: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
     """Returns the mean of -log softmax(table @ u)[context], a softmax over all n nodes.
 
     Args:
         vectors: `float[B, d]`, the vector u of each pair's centre.
         table: `float[n, d]`, every node's vector as a context.
-        contexts: `int[B]`.
+        contexts: `int[B]`. A pair with -1 is skipped. A traced id past the end gives NaN.
         mask: `bool[B]`, the pairs that count.
     """
     vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
     table = as_vectors("table", table, (None, vectors.shape[1]), "a vector for each node, as wide as vectors")
-    contexts = checks.as_ids("contexts", contexts, stop=len(table))
+    contexts = checks.as_ids("contexts", contexts, start=-1, stop=len(table))
     checks.require_shape("contexts", contexts, vectors.shape[:1], "one for each of vectors")
-    return masked_cross_entropy(vectors @ table.T, contexts, weights=as_weights("mask", mask, contexts.shape))
+    return _softmax_loss(vectors, table, contexts, as_weights("mask", mask, contexts.shape))
+
+
+@jax.jit
+def _softmax_loss(vectors: Array, table: Array, contexts: Array, mask: Array | None) -> Array:
+    weights = pair_weights(mask, skipped=contexts < 0, past_end=contexts >= len(table))
+    return masked_cross_entropy(vectors @ table.T, contexts.clip(max=len(table) - 1), weights=weights)
 
 
 def negative_sampling_loss(
@@ -68,12 +82,17 @@ def negative_sampling_loss(
 
 @jax.jit
 def _negative_sampling_loss(
-    vectors: Array, contexts: Array, negatives: Array, mask: Array | None, negative_weight: float | Array
+    vectors: Array,
+    contexts: Array,
+    negatives: Array,
+    mask: Array | None,
+    negative_weight: float | Array,
+    negative_mask: Array | None = None,
 ) -> Array:
     false_scores = jnp.einsum("bd,kd->bk" if negatives.ndim == 2 else "bd,bkd->bk", vectors, negatives)
     true_scores = (vectors * contexts).sum(axis=1)
-    losses = jax.nn.softplus(-true_scores) + negative_weight * jax.nn.softplus(false_scores).sum(axis=1)
-    return weighted_mean(losses, mask)
+    false_losses = jax.nn.softplus(false_scores).sum(axis=1, where=negative_mask)
+    return weighted_mean(jax.nn.softplus(-true_scores) + negative_weight * false_losses, mask)
 
 
 def line_loss(
@@ -87,6 +106,8 @@ def line_loss(
 ) -> Array:
     """Returns LINE's loss: `negative_sampling_loss` on edges that were drawn by weight.
 
+    An edge with an end of -1 is skipped, and so is a negative of -1. A traced id past the end gives NaN.
+
     Args:
         table: `float[n, d]`, every node's vector.
         senders: `int[B]`, such as the `centers` from an `edge_sampler`.
@@ -99,7 +120,21 @@ def line_loss(
     table = as_vectors("table", table, (None, None), "a vector for each node")
     contexts = table if context_table is None else as_vectors("context_table", context_table, table.shape, "as table")
     senders, receivers, negatives = (
-        checks.as_ids(name, ids, stop=len(table))
+        checks.as_ids(name, ids, start=-1, stop=len(table))
         for name, ids in (("senders", senders), ("receivers", receivers), ("negatives", negatives))
     )
-    return negative_sampling_loss(table[senders], contexts[receivers], contexts[negatives], mask=mask)
+    checks.require_shape("senders", senders, (None,), "one for each edge")
+    checks.require_shape("receivers", receivers, senders.shape, "that of senders")
+    shape = senders.shape * (negatives.ndim == 2) + (None,)
+    checks.require_shape("negatives", negatives, shape, "K ids for each edge, or K for all")
+    return _line_loss(table, contexts, senders, receivers, negatives, as_weights("mask", mask, senders.shape))
+
+
+@jax.jit
+def _line_loss(
+    table: Array, contexts: Array, senders: Array, receivers: Array, negatives: Array, mask: Array | None
+) -> Array:
+    past_end = (jnp.maximum(senders, receivers) >= len(table)) | (negatives >= len(table)).any(axis=-1)
+    weights = pair_weights(mask, skipped=jnp.minimum(senders, receivers) < 0, past_end=past_end)
+    vectors = take(table, senders), take(contexts, receivers), take(contexts, negatives)
+    return _negative_sampling_loss(*vectors, weights, 1.0, negatives >= 0)

@@ -33,8 +33,11 @@ class Program:
 
 
 @functools.partial(jax.jit, static_argnames="length")
-def run_chunk(program: Program, state: TrainState, batches: Any, *, length: int) -> tuple[TrainState, Metrics]:
-    """Takes `length` steps. Those after an early stop change nothing, and their metrics are NaN."""
+def run_chunk(program: Program, state: TrainState, batches: Any, *, length: int) -> tuple[TrainState, Metrics, Array]:
+    """Takes `length` steps. Returns the state, the history, and whether the parameters are still finite.
+
+    Steps after an early stop change nothing, and their metrics are NaN.
+    """
 
     def advance(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
         # Keys follow from the step count, so a resumed run draws what an unbroken one does.
@@ -55,7 +58,10 @@ def run_chunk(program: Program, state: TrainState, batches: Any, *, length: int)
         stopped = program.is_out_of_patience(state.step, state.best.step)
         return lax.cond(stopped, lambda state, _: (state, missing), traced_once, state, batch)
 
-    return lax.scan(advance if program.patience is None else advance_unless_stopped, state, batches, length=length)
+    body = advance if program.patience is None else advance_unless_stopped
+    state, history = lax.scan(body, state, batches, length=length)
+    floats = [leaf for leaf in jax.tree.leaves(state.params) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+    return state, history, jnp.array([jnp.isfinite(leaf).all() for leaf in floats], bool).all()
 
 
 def _evaluate(program: Program, state: TrainState) -> tuple[TrainState, Array]:

@@ -1,7 +1,9 @@
 """The library's one training loop."""
 
 import dataclasses
+import inspect
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -29,7 +31,7 @@ class Fit:
         state: After the last step. Save it, or pass it to `fit` to go on.
         history: Each metric, `float[steps]`: "loss", those of the step, and "validation", which is NaN
             where it was not measured. A traced run keeps all `num_steps` entries, NaN after an early stop.
-        finite: `bool[]`, whether the loss stayed finite. Only a traced run can return false.
+        finite: `bool[]`, whether the loss and parameters stayed finite. Only a traced run can return false.
     """
 
     state: TrainState
@@ -48,7 +50,7 @@ class Fit:
 
 
 class NonFiniteLossError(FloatingPointError):
-    """Training met a NaN or infinite loss. `error.state` is the state before the chunk that did."""
+    """The loss or the parameters became NaN or infinite. `error.state` is the state before that chunk."""
 
     state: TrainState
 
@@ -76,19 +78,20 @@ def fit(
         key: A PRNG key.
         step: From `optax_step` or `table_step`, or any `step(state, key, batch) -> (state, metrics)`
             whose metrics are a dict with a "loss".
-        state: From `step.init`, `train_state` or an earlier `Fit`.
+        state: From `step.init`, `train_state` or an earlier `Fit.state`. A best score in it stands until beaten.
         num_steps: How many more steps to take.
         batches: A function from a key to a batch, which is compiled with the step; or an iterable of
             batches of one shape, where the run ends if they do. Left out, the batch is `None`.
         evaluate: `evaluate(params, model_state)` returns a validation score, higher for a better model.
-        evaluate_every: The number of steps from one evaluation to the next.
+            It is compiled with the step. A NaN score is never the best, and warns unless the run is traced.
+        evaluate_every: The number of steps from one evaluation to the next. Steps after the last are not scored.
         patience: Stop after this many evaluations without a better score.
         callback: `callback(state, history)` is called after each chunk, with that chunk's history.
         chunk_size: The steps in a chunk. Left out, up to 100, or up to 20 from an iterable.
         progress: Whether long work shows a bar, on a terminal or in a notebook.
 
     Raises:
-        NonFiniteLossError: If the loss is NaN or infinite. A traced run sets `finite` instead.
+        NonFiniteLossError: If the loss or a parameter is NaN or infinite. A traced run sets `finite` instead.
 
     >>> import optax
     >>> step = gs.optax_step(lambda params, model_state, key, batch: (params - 3) ** 2, optax.sgd(0.1))
@@ -111,10 +114,10 @@ def fit(
     with progress_bar("Training", num_steps, enabled=progress) as show:
         for done, length, stacked in _chunks(num_steps, chunk_size, host_batches):
             before = state
-            state, history = _advance(program, state, stacked, length)
+            state, history, finite = _advance(program, state, stacked, length)
             # Tracers may also have come in through a closure.
             on_host = checks.is_concrete(state, history)
-            histories.append(_checked_history(before, state, history) if on_host else history)
+            histories.append(_checked_history(program, before, state, history, finite) if on_host else history)
             if callback is not None:
                 callback(state, histories[-1])
             if on_host:
@@ -126,7 +129,8 @@ def fit(
     if on_host:
         return Fit(state, *jax.device_put((jax.tree.map(lambda *parts: np.concatenate(parts), *histories), True)))
     history = jax.tree.map(lambda *parts: jnp.concatenate(parts), *histories)
-    return Fit(state, history, jnp.isfinite(history["loss"]).all(where=jnp.arange(num_steps) < state.step - first_step))
+    taken = jnp.arange(num_steps) < state.step - first_step
+    return Fit(state, history, finite & jnp.isfinite(history["loss"]).all(where=taken))
 
 
 def even_chunk_size(num_steps: int, limit: int) -> int:
@@ -138,11 +142,12 @@ def _checked_program(
     key: Array, step: Step, state: TrainState, batches: Any, evaluate: Any, evaluate_every: int, patience: Any
 ) -> Program:
     if not isinstance(state, TrainState):
-        raise TypeError(f"state has type {type(state).__name__}, but must be a TrainState. Pass step.init(params).")
-    if isinstance(batches, Mapping) or not (batches is None or callable(batches) or isinstance(batches, Iterable)):
+        remedy = "Pass its .state" if isinstance(state, Fit) else "Pass step.init(params)"
+        raise TypeError(f"state has type {type(state).__name__}, but must be a TrainState. {remedy}.")
+    _check_batches(batches)
+    if not (evaluate is None or callable(evaluate)):
         raise TypeError(
-            f"batches has type {type(batches).__name__}, but must be a function of a key, or an iterable of batches. "
-            "For the same data at every step, bind it to the loss with jax.tree_util.Partial."
+            f"evaluate has type {type(evaluate).__name__}, but must be a function of (params, model_state)."
         )
     if patience is not None:
         checks.require("patience", patience, lambda v: v >= 1, "it must be at least 1")
@@ -152,6 +157,19 @@ def _checked_program(
     return Program(
         key, as_pytree(step), draw_batch, evaluate, patience, checks.as_size("evaluate_every", evaluate_every)
     )
+
+
+def _check_batches(batches: Any) -> None:
+    if inspect.isgeneratorfunction(batches):
+        raise TypeError("batches is a generator function. Call it, and pass the generator that it returns.")
+    # These can be iterated over, but are far more likely to be the data than a series of batches.
+    is_data = isinstance(batches, Mapping | tuple) or hasattr(batches, "shape")
+    if is_data or not (batches is None or callable(batches) or isinstance(batches, Iterable)):
+        raise TypeError(
+            f"batches has type {type(batches).__name__}, but must be a function of a key, or a list or iterator of "
+            "batches. For the same data at every step, bind it to the loss with jax.tree_util.Partial. "
+            "If its items are the batches, pass iter(batches)."
+        )
 
 
 def _chunks(num_steps: int, chunk_size: int, batches: Iterator[Any] | None) -> Iterator[tuple[int, int, Any]]:
@@ -170,32 +188,47 @@ def _stack(*leaves: Any) -> np.ndarray:
     return np.stack(leaves)
 
 
-def _advance(program: Program, state: TrainState, batches: Any, length: int) -> tuple[TrainState, Metrics]:
+def _advance(program: Program, state: TrainState, batches: Any, length: int) -> tuple[TrainState, Metrics, Array]:
     best = state.best
     if program.evaluate is None:
-        # The best model is then just the last, so the loop need not carry a second copy.
+        # No step can change the best model then, so the loop need not carry it.
         state = dataclasses.replace(state, best=Best(None, None, best.score, best.step))
-    state, history = run_chunk(program, state, batches, length=length)
-    latest = Best(state.params, state.model_state, jax.device_put(np.float32(-np.inf)), state.step)
-    best = latest if program.evaluate is None else _latest_unless_scored(state.best, latest)
-    return dataclasses.replace(state, best=best), history
+    state, history, finite = run_chunk(program, state, batches, length=length)
+    # Until there is a score, patience counts from the step at which evaluation began.
+    best, since = (best, state.step) if program.evaluate is None else (state.best, state.best.step)
+    latest = Best(state.params, state.model_state, best.score, since)
+    return dataclasses.replace(state, best=_latest_unless_scored(best, latest)), history, finite
 
 
 def _latest_unless_scored(best: Best, latest: Best) -> Best:
-    latest = dataclasses.replace(latest, step=best.step)
     if checks.is_concrete(best.score):
         return latest if np.isneginf(best.score) else best
     return jax.tree.map(lambda old, new: jnp.where(jnp.isneginf(best.score), new, old), best, latest)
 
 
-def _checked_history(before: TrainState, after: TrainState, history: Metrics) -> Metrics:
-    history = jax.tree.map(lambda values: np.asarray(values)[: int(after.step) - int(before.step)], history)
+def _checked_history(
+    program: Program, before: TrainState, after: TrainState, history: Metrics, params_are_finite: Array
+) -> Metrics:
+    steps = np.arange(int(before.step), int(after.step))
+    history = jax.tree.map(lambda values: np.asarray(values)[: len(steps)], history)
     if not (finite := np.isfinite(history["loss"])).all():
         index = int(finite.argmin())
-        error = NonFiniteLossError(
-            f"The loss is {history['loss'][index]} at step {int(before.step) + index}. Lower the learning rate, or "
-            f"check the inputs for NaN. This error's .state is the state after {int(before.step)} steps."
-        )
-        error.state = before
-        raise error
+        raise _non_finite(f"The loss is {history['loss'][index]} at step {int(before.step) + index}", before)
+    if not params_are_finite:
+        raise _non_finite(f"The parameters are not finite after {int(after.step)} steps", before)
+    if (
+        program.evaluate is not None
+        and np.isnan(history["validation"][(steps + 1) % program.evaluate_every == 0]).any()
+    ):
+        message = "evaluate returned NaN, which is never the best score. Check for empty or NaN validation data."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     return history
+
+
+def _non_finite(finding: str, before: TrainState) -> NonFiniteLossError:
+    error = NonFiniteLossError(
+        f"{finding}. Lower the learning rate, or check for NaN inputs and NaN gradients, such as that of a norm "
+        f"or a square root at zero. This error's .state is the state after {int(before.step)} steps."
+    )
+    error.state = before
+    return error

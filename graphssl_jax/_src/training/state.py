@@ -47,9 +47,11 @@ class TrainState:
 
 def train_state(params: Any, *, model_state: Any = None, optimizer_state: Any = None) -> TrainState:
     """Returns the state before the first step, for a step of your own. The library's steps have `init`."""
-    # Without weak types the state keeps its types from chunk to chunk, so that nothing recompiles.
-    params, model_state, optimizer_state = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), (params, model_state, optimizer_state)
-    )
+    params, model_state, optimizer_state = as_arrays((params, model_state, optimizer_state))
     best = Best(params, model_state, jnp.float32(-jnp.inf), jnp.int32(0))
     return TrainState(params, model_state, optimizer_state, jnp.int32(0), best)
+
+
+def as_arrays(tree: Any) -> Any:
+    # Without weak types the state keeps its types from chunk to chunk, so that nothing recompiles.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)

@@ -11,10 +11,15 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.core.pytree import as_pytree, pytree_dataclass
-from graphssl_jax._src.training.state import TrainState, train_state
+from graphssl_jax._src.training.state import TrainState, as_arrays, train_state
 
 Metrics = dict[str, Array]
 Loss = Callable[[Any, Any, Array, Any], Any]
+
+_FORMS = (
+    "It must return loss, (loss, metrics) or (loss, metrics, new_model_state), where metrics is a flat dict. "
+    "For a model state without metrics, return (loss, {}, new_model_state)."
+)
 
 
 @pytree_dataclass
@@ -25,56 +30,84 @@ class OptaxStep:
     optimizer: optax.GradientTransformation
 
     def init(self, params: Any, model_state: Any = None) -> TrainState:
+        params = as_arrays(params)
         return train_state(params, model_state=model_state, optimizer_state=self.optimizer.init(params))
 
     def __call__(self, state: TrainState, key: Array, batch: Any) -> tuple[TrainState, Metrics]:
+        def value_fn(params: Any) -> Array:
+            return _in_full(self.loss_fn(params, state.model_state, key, batch), state.model_state)[0]
+
         gradients, model_state, metrics = differentiate(self.loss_fn, state.params, state.model_state, key, batch)
-        updates, optimizer_state = self.optimizer.update(gradients, state.optimizer_state, state.params)
+        # Wrapping makes a new function, which in `optax_step` would make every such step compile anew.
+        updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
+            gradients, state.optimizer_state, state.params, value=metrics["loss"], grad=gradients, value_fn=value_fn
+        )
         params = optax.apply_updates(state.params, updates)
         changes = {"params": params, "model_state": model_state, "optimizer_state": optimizer_state}
         return dataclasses.replace(state, **changes), metrics
 
 
-def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation) -> OptaxStep:
+def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation | optax.MultiSteps) -> OptaxStep:
     """Builds a step for `fit`. `step.init(params, model_state=None)` gives its first state.
 
     Args:
         loss_fn: `loss_fn(params, model_state, key, batch)` returns the loss; or `(loss, metrics)`, as
-            `joint_loss` does; or `(loss, metrics, new_model_state)`. `metrics` is a dict for the history.
+            `joint_loss` does; or `(loss, metrics, new_model_state)`. `metrics` is a flat dict for the history.
             Bind large arrays with `jax.tree_util.Partial`: those in a closure are compiled in as constants.
-        optimizer: Any optax optimiser that needs only gradients and parameters.
+        optimizer: Any optax optimiser. One that asks for `value`, `grad` or `value_fn` is given them.
     """
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}, but must be an optax optimiser, such as optax.adam(0.01).")
-    return OptaxStep(as_pytree(loss_fn), optax.GradientTransformation(*map(as_pytree, optimizer)))
+    return OptaxStep(as_pytree(loss_fn), optimizer._make(map(as_pytree, optimizer)))
 
 
 def differentiate(loss_fn: Loss, params: Any, model_state: Any, key: Array, batch: Any) -> tuple[Any, Any, Metrics]:
     """Returns the gradients, the next model state, and the metrics with the loss among them."""
 
     def loss_and_rest(params: Any) -> tuple[Array, tuple[Any, Metrics]]:
-        match loss_fn(params, model_state, key, batch):
-            case (loss, Mapping() as metrics, new_model_state):
-                return loss, (new_model_state, {**metrics, "loss": loss})
-            case (loss, Mapping() as metrics):
-                return loss, (model_state, {**metrics, "loss": loss})
-            case tuple():
-                raise TypeError("loss_fn must return loss, (loss, metrics) or (loss, metrics, model_state).")
-            case loss:
-                return loss, (model_state, {"loss": loss})
+        loss, metrics, new_model_state = _in_full(loss_fn(params, model_state, key, batch), model_state)
+        return loss, (new_model_state, {**metrics, "loss": loss})
 
     gradients, (model_state, metrics) = jax.grad(loss_and_rest, has_aux=True)(params)
     return gradients, model_state, metrics
 
 
+def _in_full(returned: Any, model_state: Any) -> tuple[Array, Mapping[str, Array], Any]:
+    """Checks what a loss returned, and fills in the metrics and model state that it left out."""
+    match returned:
+        case (loss, Mapping() as metrics, new_model_state):
+            pass
+        case (loss, Mapping() as metrics):
+            if metrics and isinstance(model_state, Mapping) and set(metrics) == set(model_state):
+                raise TypeError(f"loss_fn returned metrics with the keys of the model state. {_FORMS}")
+            new_model_state = model_state
+        case tuple():
+            raise TypeError(f"loss_fn returned a tuple whose form is unknown. {_FORMS}")
+        case loss:
+            metrics, new_model_state = {}, model_state
+    if not jax.tree_util.all_leaves(list(metrics.values())):
+        raise TypeError(f"loss_fn returned nested metrics. {_FORMS}")
+    if metrics.get("loss", loss) is not loss:
+        raise ValueError('loss_fn returned a metric named "loss", which is the name of the total. Rename it.')
+    new, old = map(jax.tree.structure, (new_model_state, model_state))
+    if new != old:  # type: ignore[operator]
+        raise TypeError(
+            f"loss_fn returned a model state with the structure {new}, but was given {old}. "
+            "Pass the first one to step.init(params, model_state)."
+        )
+    return loss, metrics, new_model_state
+
+
 def traced_optimizer(make: Callable[..., optax.GradientTransformation], *settings: Any) -> optax.GradientTransformation:
     """Returns `make(*settings)` as a pytree, so that another call, or other settings, compile nothing anew."""
-    return optax.GradientTransformation(*(Partial(method, settings) for method in _methods(make)))
+    return optax.GradientTransformationExtraArgs(*(Partial(method, settings) for method in _methods(make)))
 
 
 @functools.cache
 def _methods(make: Callable[..., optax.GradientTransformation]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return (
         jax.jit(lambda settings, *args: make(*settings).init(*args)),
-        lambda settings, *args: make(*settings).update(*args),
+        lambda settings, *args, **extra: optax.with_extra_args_support(make(*settings)).update(*args, **extra),
     )

@@ -33,6 +33,12 @@ class TableStep:
 
     def __call__(self, state: TrainState, key: Array, batch: Any) -> tuple[TrainState, Metrics]:
         ids, count = self.rows(batch), state.optimizer_state["count"]
+        found, wanted = map(jax.tree.structure, (ids, state.params))
+        if found != wanted:  # type: ignore[operator]
+            raise ValueError(
+                f"rows returned {found}, but must return an array of ids for each table: {wanted}. "
+                "Give an empty array for a table that the batch does not read."
+            )
         rate = self.learning_rate(count) if callable(self.learning_rate) else self.learning_rate
         gathered = jax.tree.map(take, state.params, ids)
         gradients, model_state, metrics = differentiate(self.loss_fn, gathered, state.model_state, key, batch)
@@ -68,7 +74,8 @@ def table_step(
     Args:
         loss_fn: As for `optax_step`, but its first argument holds `table[ids]` in place of each table.
         rows: Maps a batch to the ids to read: a pytree like the parameters, of integer arrays of any
-            shape. Ids may repeat. An id of -1 reads row 0 and updates nothing.
+            shape. Ids may repeat. An id of -1 reads row 0, and one past the end reads the last row.
+            Neither updates anything.
         learning_rate: A number, a pytree with one for each table, or a schedule that returns either.
         max_norm: Where the norms of a row's gradients add up to more than this in one step, they are
             scaled down to it. That keeps a hub, which a batch holds many times, from overshooting.
