@@ -1,6 +1,8 @@
 """Graph construction, products and solves, beside their peers."""
 
-import graphlearning
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +20,6 @@ from common import (
     report_race,
     timed,
 )
-from sklearn.semi_supervised import LabelSpreading
 
 import graphssl_jax as gs
 
@@ -41,39 +42,50 @@ def converged_labels(method: str) -> np.ndarray:
         return np.asarray(gs.predict(METHODS[method](graph, gs.one_hot(labels, 10)).scores))
 
 
-def compare_solve(method: str, peer: str, run_peer) -> None:
-    """Times the default tolerance, and the loosest one that gets no more labels wrong than the peer."""
+def compare_solve(method: str, peer: str, run_peer: Callable[[float], np.ndarray]) -> None:
+    """Times both at their defaults, then with the peer's tolerance tightened until it is as accurate as ours."""
     graph, _, targets = mnist_problem()
     exact = converged_labels(method)
 
-    def run(tol):
-        return gs.predict(METHODS[method](graph, targets, solver=gs.ConjugateGradient(tol=tol)).scores)
+    def run() -> jax.Array:
+        return gs.predict(METHODS[method](graph, targets).scores)
 
-    def errors(labels):
-        return int((np.asarray(labels) != exact).sum())
+    @functools.cache
+    def peer_errors(tightening: float) -> int:
+        return int((run_peer(tightening) != exact).sum())
 
-    peer_errors = errors(run_peer())
-    matched = next((tol for tol in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6) if errors(run(tol)) <= peer_errors), None)
-    *ours, theirs = race(lambda: run(None), lambda: run(matched), run_peer)
-    for tol, seconds in zip((None, matched), ours, strict=True):
-        note = f"labels off the float64 solve: ours {errors(run(tol))}, theirs {peer_errors}"
-        report_race(f"{method}, tol {tol or 'default'}", seconds, peer, theirs, note)
+    errors = int((np.asarray(run()) != exact).sum())
+    matched = next((factor for factor in (1, 0.3, 0.1, 0.03, 0.01) if peer_errors(factor) <= errors), 0.01)
+    factors = sorted({1, matched}, reverse=True)
+    ours, *theirs = race(run, *(functools.partial(run_peer, factor) for factor in factors), rounds=3)
+    for factor, seconds in zip(factors, theirs, strict=True):
+        note = f"labels off the float64 solve: ours {errors}, theirs {peer_errors(factor)}"
+        report_race(method, ours, f"{peer} at {factor} x its default tolerance", seconds, note)
 
 
 def solves() -> None:
+    import graphlearning
+
     graph, labels, _ = mnist_problem()
     matrix = scipy.sparse.csr_matrix(gs.to_scipy(graph), dtype=float)
-    nodes = np.flatnonzero(labels >= 0)
-    for method, peer in (("harmonic", graphlearning.ssl.laplace), ("poisson", graphlearning.ssl.poisson)):
-        compare_solve(method, "GraphLearning", lambda peer=peer: peer(matrix).fit_predict(nodes, labels[nodes]))
+    given = np.flatnonzero(labels >= 0), labels[labels >= 0]
+    laplace, poisson = graphlearning.ssl.laplace, graphlearning.ssl.poisson
+    compare_solve("harmonic", "GraphLearning", lambda factor: laplace(matrix, tol=1e-5 * factor).fit_predict(*given))
+    compare_solve("poisson", "GraphLearning", lambda factor: poisson(matrix, tol=1e-3 * factor).fit_predict(*given))
 
 
 def spreading() -> None:
+    from sklearn.semi_supervised import LabelSpreading
+
     graph, labels, _ = mnist_problem()
     matrix = scipy.sparse.csr_matrix(gs.to_scipy(graph), dtype=float)
-    # With its default limit of 30 steps it stops far from the solution; its tolerance is the default.
-    peer = LabelSpreading(kernel=lambda *_: matrix.copy(), alpha=0.99, max_iter=100_000)
-    compare_solve("spreading", "scikit-learn", lambda: peer.fit(np.zeros((len(labels), 1)), labels).transduction_)
+
+    def run_peer(factor: float) -> np.ndarray:
+        # With its default limit of 30 steps it would stop far from the solution.
+        peer = LabelSpreading(kernel=lambda *_: matrix.copy(), alpha=0.99, max_iter=100_000, tol=1e-3 * factor)
+        return peer.fit(np.zeros((len(labels), 1)), labels).transduction_
+
+    compare_solve("spreading", "scikit-learn", run_peer)
 
 
 def neighbors() -> None:

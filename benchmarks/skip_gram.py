@@ -44,8 +44,8 @@ def train_gensim(method: str, walks: np.ndarray, num_nodes: int) -> tuple[float,
 def compare_quality(name: str, graph: gs.Graph, labels: np.ndarray, method: str, **options: float) -> None:
     ours, walks = with_its_walks(method, graph, **options)
     theirs = train_gensim(method, walks, graph.num_nodes)[1]
-    scores = f"micro-F1 {micro_f1(ours, labels):.1f}", f"gensim {micro_f1(theirs, labels):.1f}"
-    report(f"{method} {options or ''}, {name}", *scores)
+    scores = [micro_f1(vectors, labels, splits=10 if name == "Wiki" else 3) for vectors in (ours, theirs)]
+    report(f"{method} {options or ''}, {name}", f"micro-F1 {scores[0]:.1f}", f"gensim {scores[1]:.1f}")
 
 
 def wiki_quality() -> None:

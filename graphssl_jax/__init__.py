@@ -10,6 +10,7 @@ from graphssl_jax._src.construct.matrices import from_dense, from_scipy, to_dens
 from graphssl_jax._src.construct.neighbors import Neighbors, nearest_neighbors
 from graphssl_jax._src.construct.radius import radius_graph
 from graphssl_jax._src.core.components import connected_components
+from graphssl_jax._src.core.eigen import Eigenpairs, top_eigenpairs
 from graphssl_jax._src.core.fixed_point import fixed_point
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.operators import (
@@ -23,6 +24,32 @@ from graphssl_jax._src.core.operators import (
 )
 from graphssl_jax._src.core.solve import solve
 from graphssl_jax._src.core.solvers import ClosedForm, ConjugateGradient, ConvergenceWarning, Iteration, Solution
+from graphssl_jax._src.core.svd import SingularTriplets, randomized_svd
+from graphssl_jax._src.embedding.dngr import dngr
+from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
+from graphssl_jax._src.embedding.hope import hope
+from graphssl_jax._src.embedding.line import line
+from graphssl_jax._src.embedding.lle import lle, lle_points
+from graphssl_jax._src.embedding.netmf import netmf
+from graphssl_jax._src.embedding.ppmi import SurfingPPMI, surfing_ppmi
+from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.sdne import sdne
+from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
+from graphssl_jax._src.gnn.aggregators import (
+    aggregate_attention,
+    aggregate_max,
+    aggregate_mean,
+    aggregate_messages,
+    aggregate_sum,
+)
+from graphssl_jax._src.gnn.diffusion import appnp_propagation, grand_propagation
+from graphssl_jax._src.gnn.features import SparseFeatures, degree_features, dropout, identity_features, sparse_features
+from graphssl_jax._src.gnn.inference import layerwise_inference
+from graphssl_jax._src.gnn.layers import gat_layer, gcn_layer, sage_layer
+from graphssl_jax._src.gnn.message_passing import message_passing
+from graphssl_jax._src.losses.autoencoder import dngr_loss, sdne_loss
+from graphssl_jax._src.losses.consistency import consistency_loss
+from graphssl_jax._src.losses.hierarchical import HuffmanTree, hierarchical_softmax_loss, huffman_tree
 from graphssl_jax._src.losses.laplacian import (
     EdgeBatch,
     batch_laplacian_loss,
@@ -31,68 +58,154 @@ from graphssl_jax._src.losses.laplacian import (
     laplacian_loss_per_edge,
     spreading_loss,
 )
+from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, softmax_loss
+from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.propagation.harmonic import harmonic
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.propagation.targets import one_hot
+from graphssl_jax._src.recipes.classify import classify
+from graphssl_jax._src.recipes.logistic import LogisticClassifier, logistic_regression
+from graphssl_jax._src.recipes.planetoid import Planetoid, planetoid
+from graphssl_jax._src.recipes.result import Classification
+from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
+from graphssl_jax._src.sampling.negatives import NodeSampler, negative_sampler
+from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood, NeighborSampler, neighbor_sampler
+from graphssl_jax._src.sampling.pairs import Pairs, context_pairs
+from graphssl_jax._src.sampling.walks import WalkSampler, random_walks, walk_sampler
+from graphssl_jax._src.training.loop import Fit, NonFiniteLossError, fit
+from graphssl_jax._src.training.state import TrainState, train_state
+from graphssl_jax._src.training.steps import optax_step
+from graphssl_jax._src.training.tables import table_step
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Block",
+    "Classification",
     "ClosedForm",
     "ConjugateGradient",
     "ConvergenceWarning",
     "EdgeBatch",
+    "EdgeSampler",
+    "Eigenpairs",
+    "Embedding",
+    "Fit",
     "Graph",
+    "HuffmanTree",
     "Iteration",
+    "LogisticClassifier",
+    "NeighborSampler",
+    "Neighborhood",
     "Neighbors",
+    "NodeSampler",
+    "NonFiniteLossError",
     "Operator",
+    "Pairs",
+    "Planetoid",
     "Propagation",
+    "SingularTriplets",
     "Solution",
+    "SparseFeatures",
+    "SurfingPPMI",
+    "TrainState",
+    "WalkSampler",
     "add_self_loops",
     "adjacency",
+    "aggregate_attention",
+    "aggregate_max",
+    "aggregate_mean",
+    "aggregate_messages",
+    "aggregate_sum",
+    "appnp_propagation",
     "batch_laplacian_loss",
     "binary_kernel",
     "class_mass_normalize",
+    "classify",
     "complete_graph",
     "confidence",
     "connected_components",
+    "consistency_loss",
+    "context_pairs",
+    "deepwalk",
+    "degree_features",
     "degrees",
+    "dngr",
+    "dngr_loss",
+    "dropout",
     "edge_batch",
+    "edge_sampler",
     "find_edges",
+    "fit",
     "fixed_point",
     "from_dense",
     "from_edges",
     "from_jraph",
     "from_networkx",
     "from_scipy",
+    "gat_layer",
     "gaussian_kernel",
+    "gcn_layer",
+    "grand_propagation",
     "harmonic",
+    "hierarchical_softmax_loss",
+    "hope",
+    "huffman_tree",
+    "identity_features",
+    "joint_loss",
     "knn_graph",
     "label_spreading",
     "laplacian",
+    "laplacian_eigenmaps",
     "laplacian_loss",
     "laplacian_loss_per_edge",
+    "layerwise_inference",
+    "line",
+    "line_loss",
+    "lle",
+    "lle_points",
+    "logistic_regression",
+    "masked_cross_entropy",
+    "message_passing",
     "nearest_neighbors",
+    "negative_sampler",
+    "negative_sampling_loss",
+    "neighbor_sampler",
+    "netmf",
+    "node2vec",
     "normalized_adjacency",
     "one_hot",
+    "optax_step",
     "pad",
+    "planetoid",
     "poisson",
     "predict",
     "probabilities",
     "radius_graph",
     "random_walk_laplacian",
+    "random_walks",
+    "randomized_svd",
     "remove_self_loops",
+    "sage_layer",
+    "sdne",
+    "sdne_loss",
+    "softmax_loss",
     "solve",
+    "sparse_features",
     "spreading_loss",
     "stack",
     "subgraph",
+    "surfing_ppmi",
     "symmetrize",
+    "table_step",
     "to_dense",
     "to_jraph",
     "to_networkx",
     "to_scipy",
+    "top_eigenpairs",
+    "train_state",
     "transition",
+    "walk_sampler",
 ]

@@ -16,7 +16,17 @@ import pytest
 import graphssl_jax as gs
 from tests import quick
 
-UNTRACEABLE = {"classify", "from_networkx", "from_scipy", "huffman_tree", "to_networkx", "to_scipy"}
+UNTRACEABLE = {
+    "classify",
+    "from_networkx",
+    "from_scipy",
+    "huffman_tree",
+    "layerwise_inference",
+    "planetoid",
+    "sparse_features",
+    "to_networkx",
+    "to_scipy",
+}
 
 RNG = np.random.default_rng(0)
 EDGES = np.array([[0, 1, 2, 3, 0, 2], [1, 2, 3, 4, 2, 2]], np.int32)
@@ -29,6 +39,7 @@ LABELS = np.array([0, -1, -1, -1, 1, -1], np.int32)
 TARGETS, MASK = gs.one_hot(LABELS, 2), LABELS >= 0
 SCALAR = np.array(0.8, np.float32)
 KEY = jax.random.key(0)
+IDENTITY = gs.identity_features(6)
 DENSE_STEP = gs.optax_step(lambda x, *_: jnp.sin(x).sum(), optax.sgd(0.1))
 TABLE_STEP = gs.table_step(lambda x, *_: jnp.sin(x).sum(), lambda ids: ids, learning_rate=0.1, max_norm=1.0)
 
@@ -37,6 +48,16 @@ def row(function, *args, via=None, **kwargs):
     """`via(*args, **kwargs)` stands in for a call that needs more than arguments, such as a closure."""
     name = "-".join([function.__name__, *([type(kwargs["solver"]).__name__] if "solver" in kwargs else [])])
     return pytest.param(function, via or function, (args, kwargs), id=name)
+
+
+def frozen(function):
+    """Stands in for a function that refuses derivatives."""
+    return lambda *args, **kwargs: function(*jax.lax.stop_gradient(args), **kwargs)
+
+
+def sampled_sums(graph, x):
+    sample = gs.neighbor_sampler(graph).sample(KEY, [0, 2], fan_outs=[2])
+    return gs.aggregate_sum(sample.blocks[0], jnp.asarray(x)[sample.nodes])
 
 
 TABLE = [
@@ -102,6 +123,40 @@ TABLE = [
     row(gs.optax_step, KEY, POINTS, via=lambda key, x: DENSE_STEP(DENSE_STEP.init(x), key, None)),
     row(gs.table_step, KEY, POINTS, via=lambda key, x: TABLE_STEP(TABLE_STEP.init(x), key, EDGES[0])),
     row(gs.train_state, POINTS),
+    row(gs.logistic_regression, POINTS, LABELS, num_classes=2, c=SCALAR),
+    # Spectral and autoencoder embeddings.
+    *[row(f, KEY, GRAPH, dim=2, via=frozen(f)) for f in (gs.laplacian_eigenmaps, gs.lle, gs.hope, gs.netmf)],
+    *[row(f, KEY, GRAPH, dim=2, num_steps=2, via=frozen(f)) for f in (gs.sdne, gs.dngr)],
+    row(gs.lle_points, POINTS, k=3, dim=1, via=frozen(gs.lle_points)),
+    row(gs.top_eigenpairs, KEY, POINTS @ POINTS.T, k=2, via=frozen(gs.top_eigenpairs)),
+    row(gs.randomized_svd, KEY, POINTS, k=2, via=frozen(gs.randomized_svd)),
+    row(gs.surfing_ppmi, GRAPH, via=frozen(lambda graph: gs.surfing_ppmi(graph).rows(np.arange(6)))),
+    row(gs.sdne_loss, SCORES @ SCORES.T, POINTS @ POINTS.T, POINTS, np.arange(6, dtype=np.int32), alpha=SCALAR),
+    row(gs.dngr_loss, SCORES, POINTS),
+    # Message passing.
+    row(gs.aggregate_attention, GRAPH, POINTS, score=lambda a, b: (a * b).sum(1)),
+    row(gs.aggregate_max, GRAPH, POINTS),
+    row(gs.aggregate_mean, DIRECTED, POINTS),
+    row(gs.aggregate_messages, GRAPH, POINTS, message=lambda a, b, w: w[:, None] * a * b),
+    row(gs.aggregate_sum, GRAPH, POINTS),
+    row(gs.appnp_propagation, GRAPH, POINTS, teleport=SCALAR),
+    row(gs.consistency_loss, POINTS[None], temperature=SCALAR),
+    row(gs.degree_features, GRAPH),
+    row(gs.dropout, KEY, POINTS, 0.5),
+    row(
+        gs.gat_layer,
+        GRAPH,
+        POINTS,
+        kernel=SCORES[:4].reshape(2, 2, 2),
+        sender_attention=POINTS[:2],
+        receiver_attention=POINTS[2:4],
+    ),
+    row(gs.gcn_layer, GRAPH, POINTS, kernel=SCORES[:2]),
+    row(gs.grand_propagation, GRAPH, POINTS, order=2),
+    row(gs.identity_features, POINTS, via=lambda x: IDENTITY @ x),
+    row(gs.message_passing, GRAPH, POINTS, combine=jnp.add),
+    row(gs.neighbor_sampler, GRAPH, POINTS, via=sampled_sums),
+    row(gs.sage_layer, GRAPH, POINTS, self_kernel=SCORES[:2], neighbor_kernel=SCORES[2:4]),
 ]
 
 
@@ -111,8 +166,8 @@ def comparable(result):
         result = gs.to_dense(result), result.node_mask, result.overflow
     elif isinstance(result, gs.Operator):
         result = result @ np.eye(result.shape[0], dtype=np.float32)
-    elif isinstance(result, gs.Propagation | gs.Solution):
-        result = [part for name, part in vars(result).items() if name not in ("num_steps", "residual")]
+    elif isinstance(result, gs.Propagation | gs.Solution | gs.Embedding | gs.Eigenpairs | gs.SingularTriplets):
+        result = [part for name, part in vars(result).items() if name not in ("num_steps", "residual", "residuals")]
     return jax.tree.leaves(result)
 
 

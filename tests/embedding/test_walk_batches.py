@@ -29,11 +29,11 @@ def listed_pairs(walks):
 def mean_block_loss(to_batch):
     def loss(key):
         batch = to_batch(key)
-        batch = dataclasses.replace(batch, centre_weights=1.0 * (batch.centre_weights > 0))
+        batch = dataclasses.replace(batch, center_weights=1.0 * (batch.center_weights > 0))
         rows = jax.tree.map(
             lambda table, ids: jax.numpy.asarray(table)[ids], {"vectors": VECTORS, "targets": TARGETS}, batch.ids
         )
-        total, metrics = walk_batches.walk_loss(rows, None, key, batch)
+        total, metrics = walk_batches.walk_loss(0.0, rows, None, key, batch)
         return total / metrics["pairs"]
 
     return jax.jit(jax.vmap(loss))(KEYS).mean()
@@ -45,7 +45,7 @@ def test_blocks_with_negatives_equal_negative_sampling(length):
     centres, contexts, weights = listed_pairs(walks)
     expected = gs.negative_sampling_loss(VECTORS[centres], TARGETS[contexts], TARGETS[[5] * 4], mask=weights)
     actual = mean_block_loss(lambda key: walk_batches.with_negatives(only_node_five, 4, key, walks, WINDOW))
-    assert actual == pytest.approx(expected, rel=1e-4)
+    assert actual == pytest.approx(float(expected), rel=1e-4)
 
 
 def test_sampled_decisions_estimate_hierarchical_softmax_without_bias():
@@ -54,7 +54,7 @@ def test_sampled_decisions_estimate_hierarchical_softmax_without_bias():
     expected = gs.hierarchical_softmax_loss(VECTORS[centres], TARGETS[:6], contexts, tree, mask=weights)
     depths = (tree.signs != 0).sum(axis=1)
     actual = mean_block_loss(lambda key: walk_batches.with_decisions(tree, depths, key, walks, WINDOW))
-    assert actual == pytest.approx(expected, rel=0.015)
+    assert actual == pytest.approx(float(expected), rel=0.015)
 
 
 def test_thinning_keeps_order_and_follows_word2vecs_rule():

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.numerics import safe_divide
-from graphssl_jax._src.core.operators import Operator, edge_operator
+from graphssl_jax._src.core.operators import Operator, degrees, edge_operator
 from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
@@ -24,7 +24,7 @@ def sdne(
     *,
     dim: int = 128,
     hidden: Sequence[int] = (),
-    alpha: float | Array = 3.0,
+    alpha: float | Array | None = None,
     beta: float | Array = 5.0,
     num_steps: int | None = None,
     batch_size: int = 256,
@@ -42,8 +42,8 @@ def sdne(
         graph: Any graph. A row of a directed one holds the edges that leave its node.
         dim: At most the number of nodes.
         hidden: The widths of the encoder's layers before the code. The decoder mirrors them.
-        alpha: As in `sdne_loss`.
-        beta: Likewise.
+        alpha: As in `sdne_loss`. Left out, 3, times (10 / mean degree)² where that is less than one.
+        beta: As in `sdne_loss`.
         num_steps: Left out, about 20 epochs, and at least 300 steps.
         batch_size: The rows in a step.
         learning_rate: AdamW's peak rate, which is reached after a tenth of the steps and then falls to zero.
@@ -56,6 +56,7 @@ def sdne(
     """
     widths = as_widths(hidden, as_dim(dim, graph, "sdne"))
     batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
+    alpha = _default_alpha(graph) if alpha is None else alpha
     alpha, beta = as_scalar("alpha", alpha, allow_zero=True), as_scalar("beta", beta)
     matrix, alpha = _prepare(graph, alpha)
     task = Task(
@@ -64,6 +65,13 @@ def sdne(
     return autoencode(
         key, task, num_steps=num_steps, learning_rate=learning_rate, weight_decay=weight_decay, progress=progress
     )
+
+
+@jax.jit
+def _default_alpha(graph: Graph) -> Array:
+    # On a dense graph the Laplacian term would pull all codes to one point.
+    mean_degree = degrees(graph, weighted=False).sum() / graph.node_mask.sum(dtype=graph.weights.dtype)
+    return 3 * (10 / jnp.maximum(mean_degree, 10)) ** 2
 
 
 @jax.jit

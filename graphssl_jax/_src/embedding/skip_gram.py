@@ -1,6 +1,7 @@
 """DeepWalk (Perozzi, Al-Rfou and Skiena, 2014) and node2vec (Grover and Leskovec, 2016)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +20,17 @@ from graphssl_jax._src.losses.hierarchical import huffman_tree
 from graphssl_jax._src.sampling.negatives import negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
-# A sampled target stands for many pairs at once, so it takes smaller steps than a centre does.
-_TARGET_RATE = 0.1
-_DEEPWALK_MAX_NORMS = {"vectors": 5.0, "targets": 30.0}
-_NODE2VEC_MAX_NORMS = {"vectors": 50.0, "targets": 300.0}
+
+class _Pace(NamedTuple):
+    target_rate: float  # as a share of the centres' rate
+    max_vector_norm: float
+    max_target_norm: float
+    decay: float = 0.0
+
+
+# A sampled decision stands for several, so its gradients are large and noisy, and are held tightly.
+_DEEPWALK_PACE = _Pace(target_rate=0.2, max_vector_norm=4.0, max_target_norm=30.0)
+_NODE2VEC_PACE = _Pace(target_rate=1.0, max_vector_norm=50.0, max_target_norm=100.0)
 _NODES_PER_WALK_IN_BATCH = 128  # a small graph needs small batches to get enough updates
 _POSITIONS_PER_BATCH = 2560
 _BATCHES_PER_ROUND = 64
@@ -36,7 +44,7 @@ def deepwalk(
     walks_per_node: int = 10,
     walk_length: int = 80,
     window: int = 10,
-    learning_rate: float | Array = 0.025,
+    learning_rate: float | Array = 0.15,
     batch_size: int | None = None,
 ) -> Embedding:
     """Embeds nodes by skip-gram on random walks, with hierarchical softmax. Cannot be traced by `graph`.
@@ -55,7 +63,7 @@ def deepwalk(
         tree = huffman_tree(visits * np.random.default_rng(0).uniform(0.8, 1.25, len(visits)))
     depths = np.count_nonzero(np.asarray(tree.signs), axis=1).astype(np.int32)
     to_batch = Partial(walk_batches.with_decisions, tree, jnp.asarray(depths))
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_MAX_NORMS)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_PACE)
 
 
 def node2vec(
@@ -97,7 +105,7 @@ def node2vec(
     walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, biases)
     negatives = negative_sampler(walks.visits)
     to_batch = Partial(walk_batches.with_negatives, negatives, num_negatives)
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_PACE)
 
 
 @pytree_dataclass
@@ -169,7 +177,7 @@ def _train(
     to_batch: Callable[..., WalkBatch],
     dim: int,
     learning_rate: float | Array,
-    max_norms: dict[str, float],
+    pace: _Pace,
 ) -> Embedding:
     checks.require_positive("learning_rate", learning_rate)
     return sampled_sgd.train_tables(
@@ -177,9 +185,9 @@ def _train(
         graph,
         dim=dim,
         draw=Partial(_draw, plan, to_batch),
-        loss_fn=walk_batches.walk_loss,
+        loss_fn=Partial(walk_batches.walk_loss, pace.decay),
         num_rounds=plan.num_rounds,
         batches_per_round=plan.batches_per_round,
-        learning_rates={"vectors": learning_rate, "targets": learning_rate * _TARGET_RATE},
-        max_norms=max_norms,
+        learning_rates={"vectors": learning_rate, "targets": learning_rate * pace.target_rate},
+        max_norms={"vectors": pace.max_vector_norm, "targets": pace.max_target_norm},
     )

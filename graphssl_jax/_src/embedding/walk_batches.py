@@ -11,21 +11,24 @@ from graphssl_jax._src.losses.hierarchical import HuffmanTree
 from graphssl_jax._src.sampling.negatives import NodeSampler
 from graphssl_jax._src.training.steps import Metrics
 
-_SHARED_NEGATIVES = 16
+_SHARED_NEGATIVES = 32
 _DECISIONS_PER_CONTEXT = 4
+# The most contexts in a block. Larger blocks fetch fewer rows, but score more pairs that are out of reach.
+_CONTEXTS_WITH_NEGATIVES = 80
+_CONTEXTS_WITH_DECISIONS = 40
 _FREQUENT_SHARE = 1e-3
 
 
 @pytree_dataclass
 class WalkBatch:
-    """Blocks of centres and targets, one block for each segment of a walk.
+    """Blocks of centers and targets, one block for each segment of a walk.
 
     The first targets belong to the segment's contexts, `per_context` of them each, and count for the
-    centres in a context's window. Any further targets are negatives, and count for every pair.
+    centers in a context's window. Any further targets are negatives, and count for every pair.
     """
 
-    ids: dict[str, Array]  # "vectors": [blocks, centres], "targets": [blocks, targets]; -1 for none
-    centre_weights: Array  # [blocks, centres]
+    ids: dict[str, Array]  # "vectors": [blocks, centers], "targets": [blocks, targets]; -1 for none
+    center_weights: Array  # [blocks, centers]
     has_context: Array  # [blocks, contexts]
     target_weights: Array  # [blocks, targets], negative where the score should be low
     window: int = static()
@@ -34,7 +37,8 @@ class WalkBatch:
 
 def thinned(key: Array, walks: Array, visits: Array) -> Array:
     """Drops visits to frequent nodes at random, as word2vec does, and closes the gaps."""
-    rarity = _FREQUENT_SHARE * visits.sum() / visits[walks]
+    # In a small graph every node has a large share, but an average one is not frequent.
+    rarity = max(_FREQUENT_SHARE, 1 / len(visits)) * visits.sum() / visits[walks]
     kept = (walks >= 0) & (jax.random.uniform(key, walks.shape) < jnp.sqrt(rarity) + rarity)
     places = jnp.where(kept, jnp.cumsum(kept, axis=1) - 1, walks.shape[1])
     return jnp.full_like(walks, -1).at[jnp.arange(len(walks))[:, None], places].set(walks, mode="drop")
@@ -42,36 +46,36 @@ def thinned(key: Array, walks: Array, visits: Array) -> Array:
 
 def with_negatives(sampler: NodeSampler, per_pair: Array, key: Array, walks: Array, window: int) -> WalkBatch:
     """Each context is its own target, and a segment's pairs share their negatives."""
-    centres, contexts = _segments(walks, window, 80)
+    centers, contexts = _segments(walks, window, _CONTEXTS_WITH_NEGATIVES)
     negatives = sampler.sample(key, (len(contexts), _SHARED_NEGATIVES))
     weights = jnp.hstack([contexts >= 0, jnp.full(negatives.shape, -per_pair / _SHARED_NEGATIVES, jnp.float32)])
-    ids = {"vectors": centres, "targets": jnp.hstack([contexts, negatives])}
-    return WalkBatch(ids, _centre_weights(centres), contexts >= 0, weights, window, 1)
+    ids = {"vectors": centers, "targets": jnp.hstack([contexts, negatives])}
+    return WalkBatch(ids, _center_weights(centers), contexts >= 0, weights, window, 1)
 
 
 def with_decisions(tree: HuffmanTree, depths: Array, key: Array, walks: Array, window: int) -> WalkBatch:
     """Each context's targets are an evenly spaced sample of its path, weighted to stand for all of it."""
-    centres, contexts = _segments(walks, window, 40)
+    centers, contexts = _segments(walks, window, _CONTEXTS_WITH_DECISIONS)
     shares = (
         jax.random.uniform(key, (*contexts.shape, 1)) + np.arange(_DECISIONS_PER_CONTEXT)
     ) / _DECISIONS_PER_CONTEXT
     nodes, depth = contexts[..., None], depths[contexts][..., None]
     levels = jnp.minimum((shares * depth).astype(jnp.int32), depth - 1)
     weights = jnp.where(nodes >= 0, tree.signs[nodes, levels] * depth.astype(jnp.float32) / _DECISIONS_PER_CONTEXT, 0)
-    ids = {"vectors": centres, "targets": tree.paths[nodes, levels].reshape(len(contexts), -1)}
+    ids = {"vectors": centers, "targets": tree.paths[nodes, levels].reshape(len(contexts), -1)}
     return WalkBatch(
-        ids, _centre_weights(centres), contexts >= 0, weights.reshape(len(contexts), -1), window, _DECISIONS_PER_CONTEXT
+        ids, _center_weights(centers), contexts >= 0, weights.reshape(len(contexts), -1), window, _DECISIONS_PER_CONTEXT
     )
 
 
-def _centre_weights(centres: Array) -> Array:
-    """Damps a node that a walk repeats: its gradients all agree, so their sum would overshoot."""
-    repeats = (centres[:, :, None] == centres[:, None, :]).sum(axis=2, dtype=jnp.float32)
-    return jnp.where(centres >= 0, jax.lax.rsqrt(repeats), 0)
+def _center_weights(centers: Array) -> Array:
+    """Averages over the visits to a node that a walk repeats: its gradients all agree, so their sum would overshoot."""
+    repeats = (centers[:, :, None] == centers[:, None, :]).sum(axis=2, dtype=jnp.float32)
+    return jnp.where(centers >= 0, 1 / repeats, 0)
 
 
 def _segments(walks: Array, window: int, max_contexts: int) -> tuple[Array, Array]:
-    """Cuts long walks into runs of contexts, each with the centres that reach it, so that cost stays linear."""
+    """Cuts long walks into runs of contexts, each with the centers that reach it, so that cost stays linear."""
     length = walks.shape[1]
     if length <= max_contexts + 2 * window:
         return walks, walks
@@ -79,23 +83,29 @@ def _segments(walks: Array, window: int, max_contexts: int) -> tuple[Array, Arra
     size = -(-length // count)
     padded = jnp.pad(walks, ((0, 0), (window, window + count * size - length)), constant_values=-1)
     positions = size * np.arange(count)[:, None] + np.arange(size + 2 * window)
-    centres = padded[:, positions].reshape(-1, size + 2 * window)
-    return centres, centres[:, window:-window]
+    centers = padded[:, positions].reshape(-1, size + 2 * window)
+    return centers, centers[:, window:-window]
 
 
-def walk_loss(rows: dict[str, Array], model_state: None, key: Array, batch: WalkBatch) -> tuple[Array, Metrics]:
-    """Returns the skip-gram loss, summed over the batch's pairs."""
-    num_centres, num_contexts = batch.centre_weights.shape[1], batch.has_context.shape[1]
-    gaps = np.abs(np.arange(num_centres)[:, None] - np.arange(num_contexts) - (num_centres - num_contexts) // 2)
-    # word2vec draws each centre's window from 1 to the largest. This is the chance that a pair is in it.
-    closeness = ((gaps > 0) * (1 - (gaps - 1) / batch.window).clip(min=0)).astype(np.float32)
-    pairs = batch.centre_weights * (batch.has_context.astype(jnp.float32) @ closeness.T)
-    by_target = np.repeat(closeness, batch.per_context, axis=1)
-    num_targets = batch.target_weights.shape[1]
-    is_negative = np.arange(num_targets) >= by_target.shape[1]
-    by_target = np.pad(by_target, ((0, 0), (0, is_negative.sum())))
-    counts = jnp.where(is_negative, pairs[:, :, None], batch.centre_weights[:, :, None] * by_target)
-
+def walk_loss(
+    decay: float | Array, rows: dict[str, Array], model_state: None, key: Array, batch: WalkBatch
+) -> tuple[Array, Metrics]:
+    """Returns the skip-gram loss summed over the batch's pairs, plus `decay` |u|²/2 for each pair."""
+    counts, pairs = _pair_counts(batch)
     scores = jnp.einsum("bid,bjd->bij", rows["vectors"], rows["targets"])
     weights = batch.target_weights[:, None, :]
-    return (counts * jnp.abs(weights) * softplus(-jnp.sign(weights) * scores)).sum(), {"pairs": pairs.sum()}
+    loss = (counts * jnp.abs(weights) * softplus(-jnp.sign(weights) * scores)).sum()
+    return loss + decay / 2 * (pairs[:, :, None] * rows["vectors"] ** 2).sum(), {"pairs": pairs.sum()}
+
+
+def _pair_counts(batch: WalkBatch) -> tuple[Array, Array]:
+    """Returns how many pairs join each center to each target, `[blocks, centers, targets]`, and to any context."""
+    num_centers, num_contexts = batch.center_weights.shape[1], batch.has_context.shape[1]
+    gaps = np.abs(np.arange(num_centers)[:, None] - np.arange(num_contexts) - (num_centers - num_contexts) // 2)
+    # word2vec draws each center's window from 1 to the largest. This is the chance that a pair is in it.
+    closeness = ((gaps > 0) * (1 - (gaps - 1) / batch.window).clip(min=0)).astype(np.float32)
+    pairs = batch.center_weights * (batch.has_context.astype(jnp.float32) @ closeness.T)
+
+    is_negative = np.arange(batch.target_weights.shape[1]) >= num_contexts * batch.per_context
+    by_target = np.pad(np.repeat(closeness, batch.per_context, axis=1), ((0, 0), (0, is_negative.sum())))
+    return jnp.where(is_negative, pairs[:, :, None], batch.center_weights[:, :, None] * by_target), pairs

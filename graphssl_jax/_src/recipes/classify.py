@@ -69,7 +69,7 @@ def classify(
         labels: `int[n]`, classes from 0, and -1 for none.
         graph: Left out, the 10-nearest-neighbour graph of `features`. A directed one is symmetrised.
         features: `[n, d]`, dense or SciPy sparse.
-        validation_labels: Like `labels`, for other nodes. Methods that train stop early on them.
+        validation_labels: Like `labels`, for other nodes. Planetoid and the GNNs pick their best step by them.
         method: The name of a propagation or an embedding, "planetoid", "gcn", "sage", "gat", "appnp"
             or "grand". "auto" leaves the choice to the library, and the result names it.
         **options: The method's own, such as `alpha` or `dim`.

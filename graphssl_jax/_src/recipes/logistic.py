@@ -73,7 +73,8 @@ def logistic_regression(
     Args:
         vectors: `float[n, d]`, such as an `Embedding`'s.
         labels: `int[n]` with -1 for none, for a softmax; or `bool[n, C]`, for one sigmoid a class.
-        mask: `bool[n]`, the rows to learn from. Left out, all but those labelled -1.
+        mask: `bool[n]`, the rows to learn from. Left out, all but those labelled -1. A table of
+            labels needs it if some row has no class.
         num_classes: C. Static, and needed only if `int[n]` labels are traced.
         c: Positive. Smaller values regularise more.
         tol: A bound on each entry of the mean loss's gradient, with the columns standardised.
@@ -89,6 +90,9 @@ def logistic_regression(
         checks.require_shape(name, checks.as_array(value), (), "one number")
         checks.require_positive(name, value)
     labels, num_classes = _as_labels(labels, len(vectors), num_classes)
+    if labels.ndim == 2 and mask is None:
+        rule = "a row without a class could be unlabelled or a negative; mark the labelled rows with mask="
+        checks.require("labels.any(axis=1)", labels.any(axis=1), lambda has_class: has_class, rule)
     mask = np.ones(len(vectors), bool) if mask is None else checks.as_mask("mask", mask, len(vectors))
     if checks.is_concrete(labels, mask):
         rows, mask = _labelled_rows(np.asarray(labels), np.asarray(mask))

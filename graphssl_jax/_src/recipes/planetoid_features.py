@@ -43,7 +43,7 @@ class DenseFeatures:
 
 
 @pytree_dataclass
-class SparseFeatures:
+class RowFeatures:
     """A CSR matrix with one spare entry, so that an empty row has something to read."""
 
     values: Array
@@ -72,7 +72,7 @@ class SparseFeatures:
         return jax.lax.map(multiply, table.T).T
 
 
-Features = DenseFeatures | SparseFeatures
+Features = DenseFeatures | RowFeatures
 
 
 @pytree_dataclass
@@ -110,7 +110,7 @@ def on_device(features: Any) -> Features:
     mean_size = features.nnz / max(np.count_nonzero(np.diff(features.indptr)), 1)
     values, columns = (jnp.asarray(np.pad(part, (0, 1))) for part in (features.data, features.indices.astype(np.int32)))
     offsets = jnp.asarray(features.indptr.astype(np.int32))
-    return SparseFeatures(values, columns, offsets, max(int(_KEEP * mean_size), _MIN_WIDTH))
+    return RowFeatures(values, columns, offsets, max(int(_KEEP * mean_size), _MIN_WIDTH))
 
 
 def _to_dense(features: Any) -> np.ndarray:

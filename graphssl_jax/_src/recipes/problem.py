@@ -58,6 +58,8 @@ def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation
         validation_labels = _as_labels("validation_labels", validation_labels, len(labels))
         if not (validation_labels >= 0).any():
             raise ValueError("validation_labels holds only -1. Give some, or leave it out.")
+        is_new = labels < 0
+        checks.require("validation_labels", validation_labels, lambda v: (v < 0) | is_new, "that node is in labels too")
     if graph is not None:
         require_concrete_graph(graph, "classify")
         checks.require_shape("labels", labels, (graph.num_nodes,), "one for each node, with -1 for none")
