@@ -130,6 +130,17 @@ def test_blocks_must_fit_the_model():
         linen.GCN(2).init(KEY, hood.blocks, X)
     with pytest.raises(TypeError, match="Pass the whole graph"):
         gs.grand_propagation(hood.blocks[0], X)
+    with pytest.raises(TypeError, match="Pass its blocks"):
+        linen.GCN(2).init(KEY, hood, X)
+    with pytest.raises(TypeError, match="APPNP and GRAND take the whole graph"):
+        linen.APPNP(2).init(KEY, hood.blocks, X)
+
+
+def test_errors_in_training_name_what_the_user_passed():
+    with pytest.raises(TypeError, match="nodes is None"):
+        linen.GCN(2).init(KEY, GRAPH, None, train=True)
+    with pytest.raises(ValueError, match="a dropout rate is 2"):
+        linen.GCN(2, dropout=2).init(KEY, GRAPH, X, train=True)
 
 
 def test_the_package_loads_flax_only_with_linen():

@@ -84,6 +84,32 @@ def test_scaling_goes_by_the_values_and_not_by_their_storage():
     assert_allclose([dense.mean(axis=0), dense.var(axis=0)], [[0, 0, 0], [0.5, 0.5, 0]], atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, bool, np.float16, jax.numpy.bfloat16])
+@pytest.mark.parametrize("width", [8, 80], ids=["dense", "sparse"])
+def test_scaling_does_not_round_to_the_dtype_of_the_features(dtype, width):
+    ones, eye = COUNTS.toarray()[:, :width] > 0, np.eye(width, dtype=np.float32)
+    assert_allclose(gnn.scaled_features(ones.astype(dtype)) @ eye, gnn.scaled_features(ones.astype("f4")) @ eye)
+
+
+@pytest.mark.parametrize("features", [SIGNED, COUNTS.toarray(), -COUNTS.toarray()], ids=["dense", "counts", "signed"])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_padding_does_not_change_the_scales(features, form):
+    graph, labels = gs.pad(GRAPH, num_nodes=40, num_edges=140), np.pad(LABELS, (0, 14), constant_values=-1)
+    padded = as_problem(labels, graph, form(np.pad(features, [(0, 14), (0, 0)], constant_values=-1)), None)
+    plain, eye = as_problem(LABELS, GRAPH, form(features), None), np.eye(features.shape[1], dtype=np.float32)
+    assert_allclose((gnn._features(padded, True) @ eye)[:26], gnn._features(plain, True) @ eye, atol=1e-6)
+
+
+def test_options_may_be_arrays():
+    arrays = run(gnn.by_gcn, SIGNED, hidden=np.array([4]), dropout=np.float32(0.25), weight_decay=np.array([0.1, 0]))
+    assert_array_equal(arrays, run(gnn.by_gcn, SIGNED, hidden=[4], dropout=0.25, weight_decay=(0.1, 0)))
+
+
+def test_features_without_columns_are_an_error():
+    with pytest.raises(ValueError, match="features has no columns"):
+        run(gnn.by_gcn, SIGNED[:, :0])
+
+
 def test_hashed_keys_give_uniform_and_unrelated_streams():
     keys = [hashed_key(KEY), hashed_key(jax.random.key(1))]
     keys += [*jax.random.split(keys[0]), jax.random.fold_in(keys[0], 0), jax.random.fold_in(keys[0], 1)]
@@ -99,7 +125,8 @@ def test_hashed_keys_give_uniform_and_unrelated_streams():
         ({"dropout": 1.5}, ValueError, "dropout is 1.5"),
         ({"walk_weight": -1}, ValueError, "walk_weight is -1"),
         ({"learning_rate": 0}, ValueError, "learning_rate is 0"),
-        ({"hidden": 0}, ValueError, "at least 1"),
+        ({"hidden": 0}, ValueError, "hidden is 0"),
+        ({"hidden": 8.0}, ValueError, "hidden is 8.0"),
         ({"weight_decay": (0.1,)}, ValueError, "has 1 entries, but the model has 2 layers"),
     ],
 )

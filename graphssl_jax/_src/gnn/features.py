@@ -135,6 +135,10 @@ def dropout(key: Array, values: ArrayLike | SparseFeatures, rate: float | Array)
 
 
 def as_features(name: str, values: ArrayLike | SparseFeatures) -> Features:
+    if values is None:
+        raise TypeError(f"{name} is None. For a graph without features, use identity_features or degree_features.")
+    if isinstance(values, Graph):
+        raise TypeError(f"{name} is a Graph, but must be an array or SparseFeatures. Check the arguments' order.")
     if scipy.sparse.issparse(values):
         raise TypeError(f"{name} is a SciPy matrix. Convert it once with sparse_features({name}).")
     return values if isinstance(values, SparseFeatures) else checks.as_float(name, values)

@@ -46,6 +46,8 @@ def layerwise_inference(
         nodes = nodes if isinstance(nodes, SparseFeatures) else np.asarray(nodes)
     inputs.require_rows(graph, nodes)
     batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
+    if callable(layers):
+        raise TypeError("layers is one function, but must list a function `layer(block, nodes)` for each layer.")
     checks.as_size("the number of layers", len(layers))
     batches = list(_batches(graph, batch_size))
     with progress_bar("Inference", len(layers) * len(batches), enabled=progress) as show:

@@ -17,7 +17,7 @@ from graphssl_jax._src.core.numerics import by_row, take_or_zero
 from graphssl_jax._src.core.product import product
 from graphssl_jax._src.gnn.features import Features, as_features
 from graphssl_jax._src.sampling import neighborhoods
-from graphssl_jax._src.sampling.neighborhoods import Block
+from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood
 
 AnyGraph: TypeAlias = Graph | jraph.GraphsTuple | Block
 
@@ -40,6 +40,13 @@ def require_rows(graph: AnyGraph, nodes: Any) -> None:
             size = len(arrays[0])
         elif checks.is_concrete(graph.n_node):
             size = int(np.sum(np.asarray(graph.n_node)))
+    elif isinstance(graph, Neighborhood):
+        raise TypeError("graph is a Neighborhood. Pass its blocks to a model, or one of them to a layer.")
+    elif isinstance(graph, tuple | list) and any(isinstance(part, Block) for part in graph):
+        raise TypeError(
+            "graph is a list of blocks, which only GCN, GraphSAGE and GAT take. "
+            "A layer takes one block, and APPNP and GRAND take the whole graph."
+        )
     else:
         require_graph(graph)
         size = graph.num_nodes

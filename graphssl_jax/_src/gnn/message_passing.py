@@ -34,6 +34,11 @@ def message_passing(
     >>> gs.message_passing(graph, jnp.array([1.0, 3.0, 5.0]), combine=jnp.subtract, activation=jax.nn.relu).tolist()
     [0.0, 2.0, 5.0]
     """
+    steps = {"aggregate": aggregate, "combine": combine, "activation": activation, "normalize": normalize}
+    for name, step in steps.items():
+        if not callable(step) and (step is not None or name == "aggregate"):
+            example = ", such as aggregate_sum" if name == "aggregate" else " or None"
+            raise TypeError(f"{name} is {step!r}, but must be a function{example}.")
     is_numbers = isinstance(nodes, list) and not any(isinstance(leaf, jax.Array) for leaf in nodes)
     nodes = jax.tree.map(
         lambda leaf: inputs.as_nodes(graph, leaf), nodes, is_leaf=lambda x: is_numbers or hasattr(x, "shape")

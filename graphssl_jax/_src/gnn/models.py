@@ -8,16 +8,18 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.numerics import safe_rsqrt
 from graphssl_jax._src.core.solvers import Solver
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.diffusion import TEN_STEPS, appnp_propagation, grand_propagation
-from graphssl_jax._src.gnn.features import dropout
+from graphssl_jax._src.gnn.features import as_features, dropout
 from graphssl_jax._src.gnn.inputs import AnyGraph
-from graphssl_jax._src.gnn.masks import is_off
+from graphssl_jax._src.gnn.masks import is_off, require_rate
 from graphssl_jax._src.gnn.modules import Dense, GATLayer, GCNLayer, SAGELayer
 from graphssl_jax._src.sampling.neighborhoods import Block
 
@@ -25,11 +27,15 @@ _VARIANCE_FLOOR = 1e-5
 
 
 def _drop(module: nn.Module, values: Any, rate: float | Array, train: bool) -> Any:
-    return dropout(module.make_rng("dropout"), values, rate) if train and not is_off(rate) else values
+    if not train or is_off(rate):
+        return values
+    require_rate("a dropout rate", rate)
+    return dropout(module.make_rng("dropout"), as_features("nodes", values), rate)
 
 
 def _widths(hidden: int | Sequence[int], features: int) -> list[int]:
-    return [*hidden, features] if isinstance(hidden, Sequence) else [hidden, features]
+    widths: Any = hidden if isinstance(hidden, Sequence) or np.ndim(hidden) else [hidden]
+    return [*(checks.as_size("hidden", width) for width in widths), features]
 
 
 def _layer_by_layer(model: Any, graph: AnyGraph | Sequence[Block], nodes: Any, train: bool) -> Array:

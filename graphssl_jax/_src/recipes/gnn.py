@@ -43,27 +43,34 @@ def by_grand(key: Array, problem: Problem, **options: Any) -> Array:
     return _by_network(key, problem, "GRAND", defaults | options)
 
 
-def scaled_features(features: Any) -> Features:
+def scaled_features(features: Any, node_mask: np.ndarray | None = None) -> Features:
     """Brings features to the scale that the default learning rates and weight decays suit.
 
     It goes by the values and not by how they are stored. Wide features of mostly zeros stay sparse,
     and are taken for counts if none is negative: each row then sums to one. Others are scaled column
     by column, and centred if they are dense, so that a row's mean squared length is one.
+    Only the rows in `node_mask` set the scales.
     """
-    is_sparse = scipy.sparse.issparse(features)
-    count = features.count_nonzero() if is_sparse else np.count_nonzero(features)
-    num_nodes, width = features.shape
+    is_sparse, dtype = scipy.sparse.issparse(features), checks.as_float("features", np.zeros(0, features.dtype)).dtype
+
+    def real(rows: Any) -> Any:
+        return rows if node_mask is None or node_mask.all() else rows[np.flatnonzero(node_mask)]
+
+    count = real(features).count_nonzero() if is_sparse else np.count_nonzero(real(features))
+    num_nodes, width = real(features).shape
     if width < _MIN_SPARSE_COLUMNS or count > _MAX_SPARSE_DENSITY * num_nodes * width:
         values = np.asarray(features.toarray() if is_sparse else features, np.float64)
-        values = values - values[0]  # so that a constant column becomes exactly zero
-        values -= values.mean(axis=0)
-        return jnp.asarray((values * _column_scales((values**2).mean(axis=0))).astype(features.dtype))
+        values = values - real(values)[0]  # so that a constant column becomes exactly zero
+        values -= real(values).mean(axis=0)
+        return jnp.asarray((values * _column_scales((real(values) ** 2).mean(axis=0))).astype(dtype))
+    # SciPy has no half precision.
+    features = features.astype(np.promote_types(features.dtype, np.float32), copy=False)
     matrix = scipy.sparse.csr_array(features, dtype=np.float64)
-    if (matrix.data >= 0).all():
+    if (real(matrix).data >= 0).all():
         matrix = scipy.sparse.diags_array(_inverse(matrix.sum(axis=1))) @ matrix
     else:
-        matrix = matrix @ scipy.sparse.diags_array(_column_scales(matrix.power(2).mean(axis=0)))
-    return sparse_features(matrix.astype(features.dtype))
+        matrix = matrix @ scipy.sparse.diags_array(_column_scales(real(matrix).power(2).mean(axis=0)))
+    return sparse_features(matrix.astype(dtype))
 
 
 def _column_scales(mean_squares: np.ndarray) -> np.ndarray:
@@ -83,6 +90,7 @@ def _by_network(key: Array, problem: Problem, model: str, options: dict[str, Any
     training_names = set(inspect.getfullargspec(gnn_training.train).kwonlyargs)
     if unknown := set(options) - (known := model_names | training_names | {"scale_features"}):
         raise TypeError(f"{model} has no option {min(unknown)!r}. Its options are {', '.join(sorted(known))}.")
+    options = {name: v.tolist() if isinstance(v, np.ndarray | np.generic | Array) else v for name, v in options.items()}
     settings = {name: options[name] for name in sorted(model_names & set(options))}
     # Once they are traced, these can no longer be checked.
     for name in (name for name in settings if name.endswith("dropout")):
@@ -99,8 +107,11 @@ def _by_network(key: Array, problem: Problem, model: str, options: dict[str, Any
 def _features(problem: Problem, scale: bool) -> Features:
     if problem.features is None:
         return identity_features(len(problem.labels))
+    if not problem.features.shape[1]:
+        raise ValueError("features has no columns. For a graph without features, leave it out.")
     if scale:
-        return scaled_features(problem.features)
+        graph = problem.given_graph
+        return scaled_features(problem.features, None if graph is None else np.asarray(graph.node_mask))
     is_sparse = scipy.sparse.issparse(problem.features)
     return sparse_features(problem.features) if is_sparse else jnp.asarray(problem.features)
 

@@ -52,9 +52,7 @@ class Network:
 
 
 def network(make: Callable[..., Any], graph: Graph, features: Features, /, **settings: Any) -> Network:
-    rates = {
-        name: value for name, value in settings.items() if name == "solver" or (isinstance(value, float) and value)
-    }
+    rates = {name: v for name, v in settings.items() if name.endswith(("dropout", "teleport", "solver")) and v}
     sizes = {name: tuple(v) if isinstance(v, list) else v for name, v in settings.items() if name not in rates}
     return Network(graph, features, rates, make, tuple(sizes.items()))
 
