@@ -6,8 +6,20 @@ import jax
 import numpy as np
 import pytest
 
+# Compiling takes nearly all of the suite's time. XLA aborts on a flag that it does not know, hence the version.
+if jax.__version__.startswith("0.10."):
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _optimize_only_large_work(request):
+    is_large = "data_folder" in request.fixturenames or request.node.get_closest_marker("large")
+    jax.config.update("jax_disable_most_optimizations", not is_large)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ from scipy.spatial.distance import cdist
 
 import graphssl_jax as gs
 
+pytestmark = pytest.mark.large
+
 
 @pytest.fixture
 def _compile_quickly():

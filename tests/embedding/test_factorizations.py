@@ -58,6 +58,12 @@ def test_hope_takes_any_decay_that_converges_and_no_other(directed):
         assert float(re.findall(r"about ([\d.]+)\.", str(error.value))[0]) == pytest.approx(limit, rel=0.02)
 
 
+def test_an_acyclic_graph_is_not_blamed_on_its_spectral_radius():
+    chain = padded(NODES[:-1], NODES[1:], num_nodes=SIZE, directed=True)
+    with pytest.raises(ValueError, match=r"too large to sum.*the rate at which walks multiply, about 1\."):
+        gs.hope(KEY, chain, dim=DIM, decay=2.0)
+
+
 def test_a_traced_decay_that_diverges_gives_nan():
     pair = gs.from_edges([0], [1], num_nodes=2)
     found = quick.jit(jax.vmap(lambda decay: gs.hope(KEY, pair, dim=4, decay=decay)))(np.array([0.5, 1.5]))

@@ -46,6 +46,8 @@ def test_dim_must_fit_the_real_nodes(method):
         (gs.netmf, DIRECTED, {}, "symmetrize"),
         (gs.hope, GRAPH, {"dim": 3}, "must be even"),
         (gs.hope, GRAPH, {"decay": -0.1}, "decay is -0.1"),
+        (gs.hope, DIRECTED, {"tol": None}, "tol is None"),
+        (gs.netmf, GRAPH, {"tol": None}, "tol is None"),
         (gs.netmf, GRAPH, {"window": 0}, "window is 0"),
         (gs.sdne, GRAPH, {"hidden": 8}, "sequence of layer widths"),
         (gs.sdne, GRAPH, {"learning_rate": 0.0}, "learning_rate is 0"),
@@ -56,6 +58,17 @@ def test_dim_must_fit_the_real_nodes(method):
 def test_bad_options(method, graph, options, message):
     with pytest.raises(ValueError, match=message):
         method(KEY, graph, **{"dim": 2, **options})
+
+
+@pytest.mark.parametrize("method", [gs.laplacian_eigenmaps, gs.lle, gs.hope, gs.netmf, gs.dngr])
+def test_a_seed_is_no_key_even_on_a_small_graph(method):
+    with pytest.raises(TypeError, match="key has type int, but must be a PRNG key"):
+        method(0, GRAPH, dim=2)
+
+
+def test_raw_and_mapped_keys_are_taken():
+    keys = jax.random.split(jax.random.PRNGKey(0), 3)
+    assert jax.eval_shape(jax.vmap(lambda key: gs.lle(key, GRAPH, dim=2).vectors), keys).shape == (3, 4, 2)
 
 
 def largest_array(jaxpr):

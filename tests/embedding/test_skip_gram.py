@@ -27,6 +27,7 @@ def test_the_karate_clubs_factions_separate_and_a_key_repeats(method):
     assert (method(KEY, graph).vectors == result.vectors).all()
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("method", METHODS)
 def test_hubs_stay_finite_and_lone_nodes_get_zeros(method):
     """Two stars of 500 leaves, a node with no edge, and padding."""

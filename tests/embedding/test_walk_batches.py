@@ -33,7 +33,7 @@ def mean_block_loss(to_batch):
         rows = jax.tree.map(
             lambda table, ids: jax.numpy.asarray(table)[ids], {"vectors": VECTORS, "targets": TARGETS}, batch.ids
         )
-        total, metrics = walk_batches.walk_loss(0.0, rows, None, key, batch)
+        total, metrics = walk_batches.walk_loss(rows, None, key, batch)
         return total / metrics["pairs"]
 
     return jax.jit(jax.vmap(loss))(KEYS).mean()

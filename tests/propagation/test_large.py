@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 import graphssl_jax as gs
 from tests.propagation import reference
 
+pytestmark = pytest.mark.large
+
 SIZE = 20_000
 # Under jit every draw has the same shapes, and so shares one compiled solve.
 knn_graph = jax.jit(gs.knn_graph)

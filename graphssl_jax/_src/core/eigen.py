@@ -77,6 +77,7 @@ def top_eigenpairs(
     >>> [round(value, 4) for value in pairs.values.tolist()], bool(pairs.converged)
     ([2.0, -1.0], True)
     """
+    eigen_inputs.require_key(key)
     matvec, size = eigen_inputs.as_linear_map(matvec, size)
     k = checks.as_size("k", k, maximum=size)
     solvers.require_limits(tol, max_steps)

@@ -20,6 +20,14 @@ def matmul(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
+def require_key(key: Any) -> None:
+    """The dense routines draw nothing, so a seed in a key's place would otherwise fail only on a large matrix."""
+    is_array = isinstance(key, jax.Array | np.ndarray)
+    if not (is_array and (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or (key.dtype == np.uint32 and key.ndim))):
+        kind = f"has dtype {key.dtype}" if is_array else f"has type {type(key).__name__}"
+        raise TypeError(f"key {kind}, but must be a PRNG key, such as jax.random.key(0).")
+
+
 def as_linear_map(matvec: Any, size: int | None) -> tuple[LinearMap, int]:
     """Returns an operator, a dense matrix or a function as a function, and its number of columns."""
     if isinstance(matvec, jax.Array | np.ndarray):

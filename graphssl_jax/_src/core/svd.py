@@ -73,13 +73,20 @@ def randomized_svd(
     >>> [round(value, 4) for value in triplets.values.tolist()], triplets.right.shape
     ([5.0, 2.0], (3, 2))
     """
+    eigen_inputs.require_key(key)
     matvec, size = eigen_inputs.as_linear_map(matvec, size)
     k = checks.as_size("k", k, maximum=size)
-    solvers.require_limits(tol, max_steps)
+    require_svd_limits(tol, max_steps)
     run = _jitted_svd if eigen_inputs.compiled_once(matvec, rmatvec) else _svd
     triplets = run(key, matvec, rmatvec, k, size, tol, max_steps)
     solvers.warn_unless_converged("randomized_svd", triplets, "Allow more steps or a larger tol, and check rmatvec")
     return triplets
+
+
+def require_svd_limits(tol: float | Array, max_steps: int | Array) -> None:
+    if tol is None:
+        raise ValueError("tol is None, but here it must be a number. Leave it out for the default.")
+    solvers.require_limits(tol, max_steps)
 
 
 def _svd(

@@ -8,6 +8,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.eigen_inputs import require_key
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar
@@ -54,6 +55,7 @@ def dngr(
     >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
     ((4, 2), True)
     """
+    require_key(key)
     widths = as_widths(hidden, as_dim(dim, graph, "dngr"))
     batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
     noise = as_scalar("noise", noise, allow_zero=True)

@@ -9,6 +9,7 @@ from jax import Array, lax
 from graphssl_jax._src.core import solvers
 from graphssl_jax._src.core.components import component_roots
 from graphssl_jax._src.core.eigen import MAX_STEPS, Eigenpairs
+from graphssl_jax._src.core.eigen_inputs import require_key
 from graphssl_jax._src.core.graph import Graph, require_undirected
 from graphssl_jax._src.core.numerics import safe_rsqrt
 from graphssl_jax._src.core.operators import Operator, degrees, normalized_adjacency
@@ -41,6 +42,7 @@ def laplacian_eigenmaps(
     >>> round(float(found.eigenvalues[0]), 4), [round(abs(y), 3) for y in found.vectors[:, 0].tolist()]
     (0.5, [0.577, 0.289, 0.289, 0.577])
     """
+    require_key(key)
     require_undirected(graph, "laplacian_eigenmaps")
     dim = as_dim(dim, graph, "laplacian_eigenmaps", lost=1)
     solvers.require_limits(tol, max_steps)

@@ -9,10 +9,10 @@ from jax import Array, lax
 from graphssl_jax._src.core import checks, solvers
 from graphssl_jax._src.core.eigen import MAX_STEPS, Eigenpairs, eigenpairs
 from graphssl_jax._src.core.eigen_filter import spectrum_ends
-from graphssl_jax._src.core.eigen_inputs import without_derivative
+from graphssl_jax._src.core.eigen_inputs import require_key, without_derivative
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.operators import Operator, adjacency, degrees
-from graphssl_jax._src.core.svd import SingularTriplets, singular_triplets
+from graphssl_jax._src.core.svd import SingularTriplets, require_svd_limits, singular_triplets
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 
@@ -49,16 +49,19 @@ def hope(
     >>> [round(abs(value), 3) for value in (target @ source[0]).tolist()]
     [0.0, 0.5, 0.25]
     """
+    require_key(key)
     dim = as_dim(dim, graph, "hope", per_node=2)
     if dim % 2:
         raise ValueError(f"dim is {dim}, but it must be even: half is for sources and half for targets.")
-    solvers.require_limits(tol, max_steps)
+    require_svd_limits(tol, max_steps)
     decay = None if decay is None else as_scalar("decay", decay)
     embedding, diverges, radius = _hope(key, graph, dim // 2, decay, tol, max_steps)
     if checks.is_concrete(diverges) and diverges:
+        # Without cycles the spectral radius is zero and the series ends, yet its terms can outgrow the precision.
+        rate = "the rate at which walks multiply" if graph.directed else "the spectral radius"
         raise ValueError(
-            f"decay is {embedding.decay:.6g}, at which the Katz series diverges, or all but does. It must be below "
-            f"one over the spectral radius, about {1 / radius:.3g}. Lower it, or leave it out."
+            f"decay is {embedding.decay:.6g}, at which the Katz series diverges, or is too large to sum. It must be "
+            f"below one over {rate}, about {1 / radius:.3g}. Lower it, or leave it out."
         )
     solvers.warn_unless_converged("hope", embedding, "Raise max_steps or tol")
     return embedding

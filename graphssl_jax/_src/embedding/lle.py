@@ -11,7 +11,7 @@ from graphssl_jax._src.core import checks, solvers
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.components import component_roots
 from graphssl_jax._src.core.eigen import MAX_STEPS
-from graphssl_jax._src.core.eigen_inputs import matmul, positive_peak_signs, without_derivative
+from graphssl_jax._src.core.eigen_inputs import matmul, positive_peak_signs, require_key, without_derivative
 from graphssl_jax._src.core.graph import Graph, require_undirected
 from graphssl_jax._src.core.numerics import inverse_power_of_two, safe_divide, take
 from graphssl_jax._src.core.operators import random_walk_laplacian
@@ -41,6 +41,7 @@ def lle(
     >>> [round(value, 4) for value in gs.lle(jax.random.key(0), ring, dim=2).eigenvalues.tolist()]
     [0.25, 0.25]
     """
+    require_key(key)
     require_undirected(graph, "lle")
     dim = as_dim(dim, graph, "lle", lost=1)
     solvers.require_limits(tol, max_steps)

@@ -10,11 +10,11 @@ from jax import Array, lax
 from graphssl_jax._src.core import checks, solvers
 from graphssl_jax._src.core.components import component_roots
 from graphssl_jax._src.core.eigen import MAX_STEPS
-from graphssl_jax._src.core.eigen_inputs import matmul, without_derivative
+from graphssl_jax._src.core.eigen_inputs import matmul, require_key, without_derivative
 from graphssl_jax._src.core.graph import Graph, require_undirected
 from graphssl_jax._src.core.numerics import safe_divide, take
 from graphssl_jax._src.core.operators import degrees, transition
-from graphssl_jax._src.core.svd import singular_triplets
+from graphssl_jax._src.core.svd import require_svd_limits, singular_triplets
 from graphssl_jax._src.embedding.deflation import component_sums
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
@@ -59,10 +59,11 @@ def netmf(
     >>> [round(abs(value), 3) for value in (vectors @ vectors[0]).tolist()]  # log 2 within a pair
     [0.693, 0.693, 0.0, 0.0]
     """
+    require_key(key)
     require_undirected(graph, "netmf")
     dim, window = as_dim(dim, graph, "netmf"), checks.as_size("window", window)
     rank = None if rank is None else min(checks.as_size("rank", rank), graph.num_nodes)
-    solvers.require_limits(tol, max_steps)
+    require_svd_limits(tol, max_steps)
     embedding = _netmf(key, graph, dim, window, as_scalar("num_negatives", num_negatives), rank, tol, max_steps)
     solvers.warn_unless_converged("netmf", embedding, "Raise max_steps or tol")
     return embedding

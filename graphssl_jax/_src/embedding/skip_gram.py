@@ -25,11 +25,10 @@ class _Pace(NamedTuple):
     target_rate: float  # as a share of the centres' rate
     max_vector_norm: float
     max_target_norm: float
-    decay: float = 0.0
 
 
-# A sampled decision stands for several, so its gradients are large and noisy, and are held tightly.
-_DEEPWALK_PACE = _Pace(target_rate=0.2, max_vector_norm=4.0, max_target_norm=30.0)
+# A sampled decision stands for several, so its gradients are noisy, and are held more tightly.
+_DEEPWALK_PACE = _Pace(target_rate=1.0, max_vector_norm=50.0, max_target_norm=20.0)
 _NODE2VEC_PACE = _Pace(target_rate=1.0, max_vector_norm=50.0, max_target_norm=100.0)
 _NODES_PER_WALK_IN_BATCH = 128  # a small graph needs small batches to get enough updates
 _POSITIONS_PER_BATCH = 2560
@@ -44,7 +43,7 @@ def deepwalk(
     walks_per_node: int = 10,
     walk_length: int = 80,
     window: int = 10,
-    learning_rate: float | Array = 0.15,
+    learning_rate: float | Array = 0.022,
     batch_size: int | None = None,
 ) -> Embedding:
     """Embeds nodes by skip-gram on random walks, with hierarchical softmax. Cannot be traced by `graph`.
@@ -185,7 +184,7 @@ def _train(
         graph,
         dim=dim,
         draw=Partial(_draw, plan, to_batch),
-        loss_fn=Partial(walk_batches.walk_loss, pace.decay),
+        loss_fn=walk_batches.walk_loss,
         num_rounds=plan.num_rounds,
         batches_per_round=plan.batches_per_round,
         learning_rates={"vectors": learning_rate, "targets": learning_rate * pace.target_rate},

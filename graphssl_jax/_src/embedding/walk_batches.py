@@ -12,7 +12,8 @@ from graphssl_jax._src.sampling.negatives import NodeSampler
 from graphssl_jax._src.training.steps import Metrics
 
 _SHARED_NEGATIVES = 32
-_DECISIONS_PER_CONTEXT = 4
+_DECISIONS_PER_CONTEXT = 6
+_CHANCE_RATIO = 0.8  # from one level of a path to the next one up
 # The most contexts in a block. Larger blocks fetch fewer rows, but score more pairs that are out of reach.
 _CONTEXTS_WITH_NEGATIVES = 80
 _CONTEXTS_WITH_DECISIONS = 40
@@ -54,18 +55,28 @@ def with_negatives(sampler: NodeSampler, per_pair: Array, key: Array, walks: Arr
 
 
 def with_decisions(tree: HuffmanTree, depths: Array, key: Array, walks: Array, window: int) -> WalkBatch:
-    """Each context's targets are an evenly spaced sample of its path, weighted to stand for all of it."""
+    """Each context's targets are a sample of its path, weighted to stand for all of it."""
     centers, contexts = _segments(walks, window, _CONTEXTS_WITH_DECISIONS)
-    shares = (
-        jax.random.uniform(key, (*contexts.shape, 1)) + np.arange(_DECISIONS_PER_CONTEXT)
-    ) / _DECISIONS_PER_CONTEXT
-    nodes, depth = contexts[..., None], depths[contexts][..., None]
-    levels = jnp.minimum((shares * depth).astype(jnp.int32), depth - 1)
-    weights = jnp.where(nodes >= 0, tree.signs[nodes, levels] * depth.astype(jnp.float32) / _DECISIONS_PER_CONTEXT, 0)
+    nodes, depth, chances = contexts[..., None], depths[contexts][..., None], _decision_chances(tree.paths.shape[1])
+    # Evenly spaced marks along the summed chances pick each level with its own chance.
+    marks = jax.random.uniform(key, nodes.shape, jnp.float32) + np.arange(_DECISIONS_PER_CONTEXT, dtype=np.float32)
+    levels = (jnp.asarray(chances.cumsum(axis=1))[depth] <= marks[..., None]).sum(axis=-1)
+    is_real = (nodes >= 0) & (levels < depth)
+    levels = jnp.minimum(levels, depth - 1)
+    weights = jnp.where(is_real, tree.signs[nodes, levels] / jnp.asarray(chances)[depth, levels], 0)
     ids = {"vectors": centers, "targets": tree.paths[nodes, levels].reshape(len(contexts), -1)}
-    return WalkBatch(
-        ids, _center_weights(centers), contexts >= 0, weights.reshape(len(contexts), -1), window, _DECISIONS_PER_CONTEXT
-    )
+    weights = weights.reshape(len(contexts), -1)
+    # Without shared negatives the gradients are steadier, so repeats need less damping.
+    return WalkBatch(ids, jnp.sqrt(_center_weights(centers)), contexts >= 0, weights, window, _DECISIONS_PER_CONTEXT)
+
+
+def _decision_chances(max_depth: int) -> np.ndarray:
+    """Returns the chance of training each level, `[a path's depth, level]`. Those near the leaf tell the most."""
+    on_path = np.tri(max_depth + 1, max_depth, -1)
+    chances = on_path * _CHANCE_RATIO ** np.arange(max_depth)
+    for _ in range(max_depth):
+        chances = np.minimum(1, chances * _DECISIONS_PER_CONTEXT / chances.sum(axis=1, keepdims=True).clip(1e-9))
+    return chances.astype(np.float32)
 
 
 def _center_weights(centers: Array) -> Array:
@@ -87,15 +98,13 @@ def _segments(walks: Array, window: int, max_contexts: int) -> tuple[Array, Arra
     return centers, centers[:, window:-window]
 
 
-def walk_loss(
-    decay: float | Array, rows: dict[str, Array], model_state: None, key: Array, batch: WalkBatch
-) -> tuple[Array, Metrics]:
-    """Returns the skip-gram loss summed over the batch's pairs, plus `decay` |u|²/2 for each pair."""
+def walk_loss(rows: dict[str, Array], model_state: None, key: Array, batch: WalkBatch) -> tuple[Array, Metrics]:
+    """Returns the skip-gram loss, summed over the batch's pairs."""
     counts, pairs = _pair_counts(batch)
     scores = jnp.einsum("bid,bjd->bij", rows["vectors"], rows["targets"])
     weights = batch.target_weights[:, None, :]
     loss = (counts * jnp.abs(weights) * softplus(-jnp.sign(weights) * scores)).sum()
-    return loss + decay / 2 * (pairs[:, :, None] * rows["vectors"] ** 2).sum(), {"pairs": pairs.sum()}
+    return loss, {"pairs": pairs.sum()}
 
 
 def _pair_counts(batch: WalkBatch) -> tuple[Array, Array]:

@@ -9,6 +9,8 @@ from jax import Array
 
 from graphssl_jax._src.core.components import connected_components
 from graphssl_jax._src.core.numerics import safe_rsqrt
+from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
+from graphssl_jax._src.embedding.lle import lle
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.recipes.logistic import logistic_regression
 from graphssl_jax._src.recipes.problem import Problem
@@ -21,7 +23,11 @@ def by_embedding(embed: Callable[..., Embedding], key: Array, problem: Problem, 
     components = np.asarray(connected_components(graph))
     # A small graph has few dimensions to give. The number is even, since some methods have two halves.
     rank = np.sum(components >= 0) - (components.max() + 1)
-    vectors = embed(key, graph, **{"dim": 2 * int(np.clip(rank // 16, 1, 64)), **options}).vectors
+    dim = 2 * int(np.clip(rank // 16, 1, 64))
+    if embed in (laplacian_eigenmaps, lle):
+        # Their rough columns are as large as their smooth ones, so few labels can sort out only a few.
+        dim = min(dim, max(problem.num_classes, int(np.sum(problem.labels >= 0)) // 3))
+    vectors = embed(key, graph, **{"dim": dim, **options}).vectors
     vectors *= safe_rsqrt((vectors**2).sum(axis=1, keepdims=True))
     classifier = logistic_regression(vectors, problem.labels, num_classes=problem.num_classes, c=_INVERSE_PENALTY)
     reached = np.isin(components, components[problem.labels >= 0])

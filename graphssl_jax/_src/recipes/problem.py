@@ -11,6 +11,7 @@ from graphssl_jax._src.construct.knn import knn_graph
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph, require_concrete_graph
+from graphssl_jax._src.gnn.features import SparseFeatures
 
 _NUM_NEIGHBORS = 10
 _MAX_DENSE_ENTRIES = 10**9
@@ -77,6 +78,8 @@ def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation
 def as_host_features(features: Any, num_nodes: int) -> Any:
     """Returns checked features as a NumPy array or a SciPy CSR array."""
     meaning = "a row of features for each node"
+    if isinstance(features, SparseFeatures):
+        raise TypeError("features is a SparseFeatures, but here it must be an array or a SciPy sparse matrix.")
     if not scipy.sparse.issparse(features):
         # The dtype stays, so that a neighbour search can centre 64-bit points before it narrows them.
         checks.as_finite("features", features)
