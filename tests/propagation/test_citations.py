@@ -33,15 +33,14 @@ def citations(request, load):
     [(gs.harmonic, {}), (gs.label_spreading, {"alpha": 0.9}), (gs.label_spreading, {"alpha": 0.99})],
     ids=["harmonic", "spreading-0.9", "spreading-0.99"],
 )
-def test_labels_agree_with_a_direct_solve(citations, method, options, record_property):
+def test_labels_agree_with_a_direct_solve(citations, method, options):
     graph, targets, _, _ = citations
     expected = reference.predict(reference.DIRECT[method](graph, targets, **options))
     agreement = np.mean(np.asarray(gs.predict(method(graph, targets, **options).scores)) == expected)
-    record_property("agreement", agreement)
     assert agreement >= 0.998
 
 
-def test_accuracy_is_that_of_the_reference(citations, record_property):
+def test_accuracy_is_that_of_the_reference(citations):
     graph, targets, accuracy, expected = citations
     harmonic = gs.harmonic(graph, targets).scores
     measured = {
@@ -49,5 +48,4 @@ def test_accuracy_is_that_of_the_reference(citations, record_property):
         "normalized": accuracy(gs.class_mass_normalize(harmonic, targets.any(axis=1))),
         "spreading": accuracy(gs.label_spreading(graph, targets, alpha=0.9).scores),
     }
-    record_property("accuracy", measured)
     assert measured == pytest.approx(expected, abs=0.25)

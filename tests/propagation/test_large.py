@@ -23,13 +23,12 @@ def moons(seed):
     return knn_graph(x), targets
 
 
-def test_spreading_gives_distant_nodes_the_class_of_a_direct_solve(record_property):
+def test_spreading_gives_distant_nodes_the_class_of_a_direct_solve():
     agreements = []
     for graph, targets in map(moons, range(5)):
         predicted = np.asarray(gs.predict(gs.label_spreading(graph, targets, alpha=0.9).scores))
         assert np.array_equal(predicted >= 0, reference.reached(graph, np.arange(SIZE) < 4))
         agreements.append(np.mean(predicted == reference.predict(reference.label_spreading(graph, targets))))
-    record_property("agreement", agreements)
     assert min(agreements) >= 0.95
 
 

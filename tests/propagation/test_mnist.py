@@ -13,7 +13,7 @@ def mnist(load):
 
 
 @pytest.mark.parametrize(("label_sets", "expected"), [("labelled_1", 82.3), ("labelled_5", 92.7)])
-def test_poisson_reaches_the_reference_accuracy(mnist, label_sets, expected, record_property):
+def test_poisson_reaches_the_reference_accuracy(mnist, label_sets, expected):
     graph, data = mnist
     truth, accuracies = data["labels"].astype(int), []
     for labelled in data[label_sets][:10]:
@@ -21,5 +21,4 @@ def test_poisson_reaches_the_reference_accuracy(mnist, label_sets, expected, rec
         labels[labelled] = truth[labelled]
         predicted = np.asarray(gs.predict(gs.poisson(graph, gs.one_hot(labels, 10)).scores))
         accuracies.append(100 * np.mean((predicted == truth)[labels < 0]))
-    record_property("accuracy", np.mean(accuracies))
     assert np.mean(accuracies) == pytest.approx(expected, abs=0.3)

@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.eigen_inputs import require_key
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding.inputs import as_scalar
 from graphssl_jax._src.embedding.result import Embedding
@@ -57,6 +58,7 @@ def autoencode(
     weight_decay: float | Array,
     progress: bool,
 ) -> Embedding:
+    require_key(key)
     if num_steps is None:
         # Whole hundreds share one compiled chunk.
         num_steps = max(_MIN_STEPS, round(_EPOCHS * len(task.node_mask) // task.batch_size, -2))
