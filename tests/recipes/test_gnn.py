@@ -12,7 +12,6 @@ from graphssl_jax._src.recipes import gnn, gnn_training
 from graphssl_jax._src.recipes.gnn_keys import hashed_key
 from graphssl_jax._src.recipes.problem import as_problem
 from graphssl_jax._src.training.chunk import run_chunk
-from tests.gnn.conftest import _compile_quickly  # noqa: F401
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 # Two cliques of 12, and a separate pair without labels.

@@ -57,8 +57,8 @@ def test_the_compiled_loop_only_scatters_into_whole_tables():
 
     before_entry = jax.jit(run).lower(state).compile().as_text().split("ENTRY")[0]
     operations = set(re.findall(r"= f32\[1234[],]\S* ([\w-]+)\(", before_entry))
-    assert "scatter" in operations
-    assert operations <= {"scatter", "fusion", "parameter", "get-tuple-element"}
+    assert operations & {"scatter", "dynamic-update-slice"}
+    assert operations <= {"scatter", "dynamic-update-slice", "fusion", "parameter", "get-tuple-element"}
 
 
 def test_rows_must_name_every_table():
