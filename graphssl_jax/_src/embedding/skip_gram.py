@@ -1,7 +1,6 @@
 """DeepWalk (Perozzi, Al-Rfou and Skiena, 2014) and node2vec (Grover and Leskovec, 2016)."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,16 +19,9 @@ from graphssl_jax._src.losses.hierarchical import huffman_tree
 from graphssl_jax._src.sampling.negatives import negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
-
-class _Pace(NamedTuple):
-    target_rate: float  # as a share of the centres' rate
-    max_vector_norm: float
-    max_target_norm: float
-
-
 # A sampled decision stands for several, so its gradients are noisy, and are held more tightly.
-_DEEPWALK_PACE = _Pace(target_rate=1.0, max_vector_norm=50.0, max_target_norm=20.0)
-_NODE2VEC_PACE = _Pace(target_rate=1.0, max_vector_norm=50.0, max_target_norm=100.0)
+_DEEPWALK_MAX_NORMS = {"vectors": 50.0, "targets": 20.0}
+_NODE2VEC_MAX_NORMS = {"vectors": 50.0, "targets": 100.0}
 _NODES_PER_WALK_IN_BATCH = 128  # a small graph needs small batches to get enough updates
 _POSITIONS_PER_BATCH = 2560
 _BATCHES_PER_ROUND = 64
@@ -62,7 +54,7 @@ def deepwalk(
         tree = huffman_tree(visits * np.random.default_rng(0).uniform(0.8, 1.25, len(visits)))
     depths = np.count_nonzero(np.asarray(tree.signs), axis=1).astype(np.int32)
     to_batch = Partial(walk_batches.with_decisions, tree, jnp.asarray(depths))
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_PACE)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_MAX_NORMS)
 
 
 def node2vec(
@@ -95,7 +87,7 @@ def node2vec(
         q: As in `random_walks`.
         num_negatives: The weight of negatives for each pair. They are drawn by visits to the power
             0.75, and shared within a walk.
-        learning_rate: A centre's, for one pair. It falls linearly, almost to zero.
+        learning_rate: For one pair. It falls linearly, almost to zero.
         batch_size: The walks in one update. Left out, up to 32 of length 80, which suits a CPU.
     """
     biases = None if checks.is_concrete(p, q) and np.all(np.asarray([p, q]) == 1) else (p, q)
@@ -104,7 +96,7 @@ def node2vec(
     walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, biases)
     negatives = negative_sampler(walks.visits)
     to_batch = Partial(walk_batches.with_negatives, negatives, num_negatives)
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_PACE)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS)
 
 
 @pytree_dataclass
@@ -176,7 +168,7 @@ def _train(
     to_batch: Callable[..., WalkBatch],
     dim: int,
     learning_rate: float | Array,
-    pace: _Pace,
+    max_norms: dict[str, float],
 ) -> Embedding:
     checks.require_positive("learning_rate", learning_rate)
     return sampled_sgd.train_tables(
@@ -187,6 +179,6 @@ def _train(
         loss_fn=walk_batches.walk_loss,
         num_rounds=plan.num_rounds,
         batches_per_round=plan.batches_per_round,
-        learning_rates={"vectors": learning_rate, "targets": learning_rate * pace.target_rate},
-        max_norms={"vectors": pace.max_vector_norm, "targets": pace.max_target_norm},
+        learning_rates=dict.fromkeys(max_norms, learning_rate),
+        max_norms=max_norms,
     )
