@@ -1,6 +1,7 @@
 """The networks' accuracy on the public splits of the citation graphs, beside the published figures."""
 
 import functools
+import os
 import time
 from typing import Any
 
@@ -161,8 +162,10 @@ def accuracy(method: str, name: str, num_seeds: int = 10, **options: Any) -> str
 
 
 def published() -> None:
-    for method, figures in PUBLISHED.items():
-        for name, figure in zip(DATA_SETS, figures, strict=True):
+    """The whole table takes about an hour. `METHODS` and `DATA_SETS` in the environment choose a part of it."""
+    for method in os.environ.get("METHODS", " ".join(PUBLISHED)).split():
+        for name in os.environ.get("DATA_SETS", " ".join(DATA_SETS)).split():
+            figure = PUBLISHED[method][DATA_SETS.index(name)]
             report(method, name, accuracy(method, name, **paper_settings(method, name)), f"published {figure}")
 
 
