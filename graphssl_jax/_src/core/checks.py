@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from graphssl_jax._src.core.mesh import as_automatic, spans_processes
+
 # Anything that `jnp.asarray` takes, nested lists included.
 ArrayLike = Any
 
@@ -20,13 +22,14 @@ MAX_DENSE_NODES = 20_000
 
 
 def is_concrete(*trees: Any) -> bool:
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    """Whether this process can read the values: none is traced, and none is split between processes."""
+    return not any(isinstance(leaf, jax.core.Tracer) or spans_processes(leaf) for leaf in jax.tree.leaves(trees))
 
 
 def as_array(value: ArrayLike) -> Any:
     """Returns an array without moving it to a device, which would narrow 64-bit values."""
     if isinstance(value, jax.Array):
-        return value
+        return as_automatic(value)
     return np.asarray(value) if isinstance(value, np.ndarray) or is_concrete(value) else jnp.asarray(value)
 
 

@@ -1,0 +1,80 @@
+"""Work that is split over a mesh of devices with one axis."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+
+def as_mesh(mesh: Any) -> Mesh:
+    """Checks a user's mesh, and returns it with an automatic axis. An explicit one cannot split rows unevenly."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(
+            f"mesh has type {type(mesh).__name__}, but must be a jax.sharding.Mesh, "
+            "such as jax.make_mesh((jax.device_count(),), ('nodes',))."
+        )
+    if len(mesh.axis_names) != 1:
+        raise ValueError(
+            f"mesh has the axes {dict(mesh.shape)}, but must have one. Use Mesh(mesh.devices.ravel(), ('nodes',))."
+        )
+    require_automatic_context()
+    return Mesh(mesh.devices, mesh.axis_names)
+
+
+def require_automatic_context() -> None:
+    if axes := jax.sharding.get_abstract_mesh().explicit_axes:
+        raise ValueError(
+            f"jax.set_mesh has made the axes {axes} explicit, but sharded work needs the compiler to place its arrays. "
+            "Call it outside set_mesh, or set jax.sharding.Mesh(mesh.devices, mesh.axis_names), which is automatic."
+        )
+
+
+def as_automatic(x: Array) -> Array:
+    """Retypes an array on an explicit mesh so that it can meet those of `as_mesh`. No data moves."""
+    sharding = jax.typeof(x).sharding
+    if not sharding.mesh.are_all_axes_explicit or not jax.sharding.get_abstract_mesh().empty:
+        return x
+    if not isinstance(x, jax.core.Tracer):
+        mesh = cast(NamedSharding, x.sharding).mesh
+        return jax.device_put(x, NamedSharding(Mesh(mesh.devices, mesh.axis_names), sharding.spec))
+    automatic = sharding.mesh.update_axis_types(dict.fromkeys(sharding.mesh.axis_names, AxisType.Auto))
+    with jax.sharding.use_abstract_mesh(automatic):
+        return jax.sharding.reshard(x, PartitionSpec())
+
+
+def spans_processes(x: Any) -> bool:
+    """Whether `x` is an array of which this process holds only a part."""
+    is_stored = isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
+    return is_stored and not (x.is_fully_addressable or x.is_fully_replicated)
+
+
+def pad_rows(x: Array, multiple: int, **options: Any) -> Array:
+    """Appends rows, as `jnp.pad` makes them, until `multiple` divides their number."""
+    missing = -len(x) % multiple
+    return jnp.pad(x, [(0, missing)] + [(0, 0)] * (x.ndim - 1), **options) if missing else x
+
+
+def map_rows(function: Callable[..., Any], mesh: Mesh | None, rows: Any, *shared: Any) -> Any:
+    """Returns `function(rows, *shared)`, with each device working on its share of the rows. Call it under `jit`.
+
+    Args:
+        function: Treats each row on its own, and returns a pytree of arrays with one row for each.
+        mesh: With one axis, explicit or automatic. `None` is a plain call.
+        rows: A pytree of arrays of one length. If the devices do not divide it, the last row is
+            repeated, and the repeats' results are dropped.
+        *shared: Pytrees of arrays, which every device gets whole.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    if mesh is None or count == 0:
+        return function(rows, *shared)
+    mesh = as_mesh(mesh)
+    split = PartitionSpec(*mesh.axis_names)
+    # Unchecked, so that a loop in `function` may start from a constant.
+    mapped = jax.shard_map(
+        function, mesh=mesh, in_specs=(split, *[PartitionSpec()] * len(shared)), out_specs=split, check_vma=False
+    )
+    padded = jax.tree.map(lambda x: pad_rows(x, mesh.size, mode="edge"), rows)
+    return jax.tree.map(lambda x: x[:count], mapped(padded, *shared))
