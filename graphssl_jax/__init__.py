@@ -71,7 +71,7 @@ from graphssl_jax._src.recipes.logistic import LogisticClassifier, logistic_regr
 from graphssl_jax._src.recipes.planetoid import Planetoid, planetoid
 from graphssl_jax._src.recipes.result import Classification
 from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
-from graphssl_jax._src.sampling.negatives import NodeSampler, negative_sampler
+from graphssl_jax._src.sampling.negatives import negative_sampler
 from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood, NeighborSampler, neighbor_sampler
 from graphssl_jax._src.sampling.pairs import Pairs, context_pairs
 from graphssl_jax._src.sampling.walks import WalkSampler, random_walks, walk_sampler
@@ -100,7 +100,6 @@ __all__ = [
     "NeighborSampler",
     "Neighborhood",
     "Neighbors",
-    "NodeSampler",
     "NonFiniteLossError",
     "Operator",
     "Pairs",
