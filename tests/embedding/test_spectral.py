@@ -131,3 +131,9 @@ def test_point_lle_refuses_bad_input_and_derivatives():
             gs.lle_points(x, **options)
     with pytest.raises(TypeError, match="lle_points cannot be differentiated"):
         jax.grad(lambda x: gs.lle_points(x, k=2).vectors[0, 0])(jnp.eye(4))
+
+
+def test_lle_says_when_float32_cannot_resolve_a_chain():
+    chain = gs.from_edges(np.arange(999), np.arange(1, 1000), num_nodes=1000)
+    with pytest.warns(gs.ConvergenceWarning, match="too small for float32"):
+        assert not gs.lle(jax.random.key(0), chain, dim=2).converged

@@ -46,7 +46,10 @@ def lle(
     dim = as_dim(dim, graph, "lle", lost=1)
     solvers.require_limits(tol, max_steps)
     embedding = _lle(key, graph, dim, tol, max_steps)
-    solvers.warn_unless_converged("lle", embedding, "Raise max_steps or tol, or use laplacian_eigenmaps")
+    remedy = "Raise max_steps or tol, or use laplacian_eigenmaps"
+    if checks.is_concrete(embedding, max_steps) and not embedding.converged and embedding.num_steps + 2 <= max_steps:
+        remedy = f"Its eigenvalues are too small for {embedding.vectors.dtype}: use float64 or laplacian_eigenmaps"
+    solvers.warn_unless_converged("lle", embedding, remedy)
     return embedding
 
 
@@ -57,10 +60,13 @@ def _lle(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_step
     pairs, exists = nontrivial_eigenpairs(
         key, lambda x: -(misfit.T @ (misfit @ x)), constant, component_roots(graph), k=dim, tol=tol, max_steps=max_steps
     )
+    values = jnp.where(exists, jnp.maximum(-pairs.values, 0), 0)
+    # A residual above the eigenvalues themselves says nothing about the vectors, however small it is.
+    resolved = (pairs.residual < values.max()) | ~exists.any()
     return Embedding(
         pairs.vectors,
-        eigenvalues=jnp.where(exists, jnp.maximum(-pairs.values, 0), 0),
-        converged=pairs.converged,
+        eigenvalues=values,
+        converged=pairs.converged & resolved,
         residual=pairs.residual,
         num_steps=pairs.num_steps,
     )
