@@ -6,7 +6,6 @@ import time
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import scipy.sparse
@@ -99,13 +98,9 @@ def unit_variance_once_propagated(name: str, order: int) -> Any:
 
 def walk_loss(model: linen.GraphSAGE, data: Any, params: Any, model_state: None, key: Array, batch: None) -> Array:
     graph, features, walks, negatives = data
-    dropout_key, walk_key, step_key, negative_key = jax.random.split(key, 4)
+    dropout_key, walk_key = jax.random.split(key)
     vectors = model.apply(params, graph, features, train=True, rngs={"dropout": dropout_key})
-    nodes = jnp.arange(graph.num_nodes)
-    # Each node's context is where its walk stands after one to five steps.
-    contexts = walks.sample(walk_key, nodes, length=6)[nodes, jax.random.randint(step_key, nodes.shape, 1, 6)]
-    others = vectors[negatives.sample(negative_key, 20)]
-    return gs.negative_sampling_loss(vectors, vectors[contexts], others, mask=contexts >= 0, negative_weight=1 / 20)
+    return gs.random_walk_loss(walk_key, vectors, walks, negatives)
 
 
 @functools.cache

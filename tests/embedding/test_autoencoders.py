@@ -56,11 +56,11 @@ def test_sdne_loss_is_the_formula_and_batches_are_unbiased(seed):
 
 
 @pytest.mark.parametrize("directed", [False, True])
-@pytest.mark.parametrize(("length", "alpha"), [(1, 1.0), (6, 0.7)])
-def test_ppmi_rows_match_the_dense_recurrence(directed, length, alpha):
+@pytest.mark.parametrize(("window", "alpha"), [(1, 1.0), (6, 0.7)])
+def test_ppmi_rows_match_the_dense_recurrence(directed, window, alpha):
     graph, nodes = matrices.random_graph(directed=directed), np.arange(matrices.SIZE)[::-1]
-    rows = gs.surfing_ppmi(graph, length=length, alpha=alpha).rows(nodes)
-    assert_allclose(rows, matrices.ppmi(graph, length, alpha)[nodes], atol=1e-4)
+    rows = gs.surfing_ppmi(graph, window=window, alpha=alpha).rows(nodes)
+    assert_allclose(rows, matrices.ppmi(graph, window, alpha)[nodes], atol=1e-4)
 
 
 def test_losses_check_their_shapes():

@@ -114,3 +114,14 @@ def test_joint_loss_weighs_and_reports_each_term():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_random_walk_loss_has_the_expectation_worked_out_on_a_pair():
+    # On one edge a walk stands on the other end after odd steps. The isolated node has no context.
+    graph, vectors = gs.from_edges([0], [1], num_nodes=3), np.float32([[1.0], [2.0], [9.0]])
+    samplers = gs.walk_sampler(graph), gs.negative_sampler(graph)
+    keys = jax.random.split(jax.random.key(0), 4000)
+    losses = jax.jit(jax.vmap(lambda key: gs.random_walk_loss(key, vectors, *samplers, window=3)))(keys)
+    scores = np.array([[1.0, 2.0], [2.0, 4.0]])
+    expected = (np.array([[1, 2], [2, 1]]) / 3 * np.logaddexp(0, -scores) + np.logaddexp(0, scores) / 2).sum() / 2
+    assert losses.mean() == pytest.approx(expected, abs=5 * float(losses.std()) / np.sqrt(len(keys)))

@@ -50,6 +50,8 @@ def test_given_labels_stay_and_nodes_out_of_reach_get_none(method):
         ({"labels": np.where(LABELS == 2, 10**9, LABELS)}, "Number the classes from 0"),
         ({"features": FEATURES[1:]}, "features has shape"),
         ({"features": FEATURES * np.nan}, "must be finite"),
+        ({"method": "gcn", "patience": 5}, "Pass validation_labels="),
+        ({"method": "logistic_regression"}, "needs features="),
         ({"validation_labels": np.full(90, -1)}, "validation_labels holds only -1"),
     ],
 )

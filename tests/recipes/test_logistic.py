@@ -26,7 +26,7 @@ def test_softmax_matches_scikit_learn_on_shifted_and_scaled_columns(seed, c, sca
     classifier = gs.logistic_regression(vectors, labels, c=c)
     assert classifier.converged
     expected = peer(vectors, labels, c).predict_proba(vectors)
-    np.testing.assert_allclose(classifier.probabilities(vectors), expected, atol=5e-3)
+    np.testing.assert_allclose(classifier.predict_probabilities(vectors), expected, atol=5e-3)
 
 
 @pytest.mark.parametrize("present", [[0, 1, 3], [1, 2]])
@@ -36,14 +36,14 @@ def test_unlabelled_rows_and_classes_without_an_example_change_nothing(present):
     classifier = gs.logistic_regression(vectors, np.where(kept, labels, -1), mask=mask, num_classes=4)
     expected, reference = np.zeros((60, 4)), peer(vectors[kept & mask], labels[kept & mask])
     expected[:, present] = reference.predict_proba(vectors)
-    np.testing.assert_allclose(classifier.probabilities(vectors), expected, atol=1e-3)
+    np.testing.assert_allclose(classifier.predict_probabilities(vectors), expected, atol=1e-3)
     np.testing.assert_array_equal(classifier.predict(1e4 * vectors), reference.predict(1e4 * vectors))
 
 
 def test_a_single_class_is_certain():
     vectors, _ = blobs()
     classifier = gs.logistic_regression(vectors, np.full(60, 2), num_classes=4)
-    np.testing.assert_array_equal(classifier.probabilities(vectors), np.tile([0, 0, 1, 0], (60, 1)))
+    np.testing.assert_array_equal(classifier.predict_probabilities(vectors), np.tile([0, 0, 1, 0], (60, 1)))
 
 
 def test_multi_label_is_one_against_the_rest_even_when_traced():
@@ -52,7 +52,7 @@ def test_multi_label_is_one_against_the_rest_even_when_traced():
     classifier = quick.jit(gs.logistic_regression)(np.where(mask[:, None], vectors, np.nan), table, mask=mask, c=0.5)
     columns = [peer(vectors[mask], table[mask, k], 0.5).predict_proba(vectors)[:, 1] for k in range(2)]
     expected = np.stack([*columns, np.zeros(60), np.ones(60)], axis=1)
-    np.testing.assert_allclose(classifier.probabilities(vectors), expected, atol=1e-3)
+    np.testing.assert_allclose(classifier.predict_probabilities(vectors), expected, atol=1e-3)
     np.testing.assert_array_equal(classifier.predict(vectors), expected > 0.5)
 
 

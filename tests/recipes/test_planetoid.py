@@ -12,8 +12,9 @@ import graphssl_jax as gs
 from graphssl_jax._src.recipes import planetoid_model as model
 from graphssl_jax._src.recipes.planetoid import by_planetoid
 from graphssl_jax._src.recipes.planetoid_batches import Batch, batch_sampler
-from graphssl_jax._src.recipes.planetoid_features import Entries, fit_scaling, on_device
+from graphssl_jax._src.recipes.planetoid_features import Entries, on_device
 from graphssl_jax._src.recipes.problem import as_problem
+from graphssl_jax._src.recipes.scaling import fit_scaling
 from graphssl_jax._src.training import loop
 from tests import quick
 

@@ -35,6 +35,9 @@ UNTRACEABLE = {
 }
 
 
+SAMPLERS = gs.walk_sampler(GRAPH), gs.negative_sampler(GRAPH)
+
+
 def sampled_sums(graph, x):
     sample = gs.neighbor_sampler(graph).sample(KEY, [0, 2], fan_outs=[2])
     return gs.aggregate_sum(sample.blocks[0], jnp.asarray(x)[sample.nodes])
@@ -87,6 +90,12 @@ TABLE = [
     row(gs.context_pairs, LABELS, window=2),
     row(gs.edge_sampler, KEY, DIRECTED, via=lambda key, graph: gs.edge_sampler(graph).sample(key, 8)),
     row(gs.negative_sampler, KEY, GRAPH, via=lambda key, graph: gs.negative_sampler(graph).sample(key, 8)),
+    row(
+        gs.random_walk_loss,
+        KEY,
+        POINTS,
+        via=lambda key, x: gs.random_walk_loss(key, x, *SAMPLERS),
+    ),
     row(gs.random_walks, KEY, DIRECTED, EDGES[0], length=4, p=SCALAR),
     row(gs.walk_sampler, KEY, GRAPH, via=lambda key, graph: gs.walk_sampler(graph).sample(key, [0, 5], length=4)),
     row(gs.hierarchical_softmax_loss, POINTS, SCORES[:5], EDGES[0], gs.huffman_tree(WEIGHTS), mask=MASK),

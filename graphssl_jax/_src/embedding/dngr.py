@@ -23,7 +23,7 @@ def dngr(
     *,
     dim: int = 128,
     hidden: Sequence[int] = (),
-    length: int = 4,
+    window: int = 4,
     alpha: float | Array = 0.98,
     noise: float | Array = 0.2,
     num_steps: int | None = None,
@@ -42,7 +42,7 @@ def dngr(
         graph: Any graph.
         dim: At most the number of nodes.
         hidden: As in `sdne`.
-        length: As in `surfing_ppmi`.
+        window: As in `surfing_ppmi`.
         alpha: Likewise.
         noise: The share of each input row that is set to zero. The rest is scaled up to match.
         num_steps: As in `sdne`.
@@ -60,7 +60,7 @@ def dngr(
     batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
     noise = as_scalar("noise", noise, allow_zero=True)
     checks.require("noise", noise, lambda v: v < 1, "it must be below 1")
-    rows = Partial(SurfingPPMI.rows, surfing_ppmi(graph, length=length, alpha=alpha))
+    rows = Partial(SurfingPPMI.rows, surfing_ppmi(graph, window=window, alpha=alpha))
     task = Task(rows, Partial(_loss, noise), graph.node_mask, widths, batch_size, graph.weights.dtype)
     return autoencode(
         key, task, num_steps=num_steps, learning_rate=learning_rate, weight_decay=weight_decay, progress=progress

@@ -17,7 +17,7 @@ from graphssl_jax._src.embedding import sampled_sgd
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
 from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
-from graphssl_jax._src.sampling.negatives import NodeSampler, negative_sampler
+from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler
 from graphssl_jax._src.training.steps import Metrics
 
 _BLOCK_EDGES = 32  # which share their negatives
@@ -36,6 +36,7 @@ def line(
     num_samples: int | None = None,
     num_negatives: float | Array = 5,
     learning_rate: float | Array = 0.05,
+    progress: bool = True,
 ) -> Embedding:
     """Embeds nodes by `line_loss`, on edges drawn by weight. Each order's rows have unit length.
 
@@ -49,6 +50,7 @@ def line(
             whichever is more.
         num_negatives: The weight of negatives for each edge. They are drawn by degree to the power 0.75.
         learning_rate: For one edge. It falls linearly, almost to zero.
+        progress: Whether long work shows a bar.
     """
     require_graph(graph)
     if order not in (1, 2, None):
@@ -73,8 +75,9 @@ def line(
             loss_fn=Partial(_loss, num_negatives),
             num_rounds=num_rounds,
             batches_per_round=per_round,
-            learning_rates=dict.fromkeys(tables, learning_rate),
+            learning_rate=learning_rate,
             max_norms=dict.fromkeys(tables, _MAX_NORM),
+            progress=progress,
         )
 
     return _joined([train(order, dim)] if order else [train(1, dim // 2), train(2, dim - dim // 2)])
@@ -83,7 +86,7 @@ def line(
 @pytree_dataclass
 class _Plan:
     edges: EdgeSampler
-    negatives: NodeSampler
+    negatives: NegativeSampler
     order: int = static()
     blocks: tuple[int, int] = static()  # batches in a round, and blocks in a batch
 

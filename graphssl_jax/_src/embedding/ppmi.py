@@ -21,25 +21,25 @@ class SurfingPPMI:
 
     _walk: Operator
     _alpha: Array
-    _length: Array
+    _window: Array
     _inverse_shares: Array  # one over each column's share of all visits
 
     def rows(self, nodes: ArrayLike) -> Array:
-        """Returns `float[len(nodes), n]`, at the cost of `length` products with that many columns."""
+        """Returns `float[len(nodes), n]`, at the cost of `window` products with that many columns."""
         nodes = checks.as_ids("nodes", nodes, stop=self._walk.shape[0])
         checks.require_shape("nodes", nodes, (None,), "a list of node ids")
         return _rows(self, nodes)
 
 
-def surfing_ppmi(graph: Graph, *, length: int = 4, alpha: float | Array = 0.98) -> SurfingPPMI:
+def surfing_ppmi(graph: Graph, *, window: int = 4, alpha: float | Array = 0.98) -> SurfingPPMI:
     """Prepares the matrix that `dngr` autoencodes, in one pass over its rows. Not differentiable.
 
-    A surfer's position is R₀ = I, Rₖ = αRₖ₋₁P + (1 - α)I. M is R₁ + … + R_length with a zero diagonal and
+    A surfer's position is R₀ = I, Rₖ = αRₖ₋₁P + (1 - α)I. M is R₁ + … + R_window with a zero diagonal and
     rows that sum to one. The result is max(0, log(Mᵢⱼ ΣM / Σᵢ Mᵢⱼ)), and zero in a row without edges.
 
     Args:
         graph: Any graph.
-        length: The number of steps.
+        window: The number of steps.
         alpha: The chance of going on at each step, rather than back to the start.
 
     >>> ppmi = gs.surfing_ppmi(gs.from_edges([0], [1], num_nodes=3))
@@ -49,22 +49,22 @@ def surfing_ppmi(graph: Graph, *, length: int = 4, alpha: float | Array = 0.98) 
     require_graph(graph)
     alpha = as_scalar("alpha", alpha)
     checks.require("alpha", alpha, lambda v: v <= 1, "it must be at most 1")
-    return _surfing_ppmi(graph, alpha, jnp.int32(checks.as_size("length", length)))
+    return _surfing_ppmi(graph, alpha, jnp.int32(checks.as_size("window", window)))
 
 
 @jax.jit
-def _surfing_ppmi(graph: Graph, alpha: Array, length: Array) -> SurfingPPMI:
+def _surfing_ppmi(graph: Graph, alpha: Array, window: Array) -> SurfingPPMI:
     graph, _ = fixed_unit_weights(graph, "surfing_ppmi")
     walk, alpha = transition(graph), without_derivative("surfing_ppmi", alpha).astype(graph.weights.dtype)
 
     def add_block(totals: Array, nodes: Array) -> tuple[Array, None]:
-        return totals + _visits(walk, alpha, length, nodes).sum(axis=1), None
+        return totals + _visits(walk, alpha, window, nodes).sum(axis=1), None
 
     totals = lax.scan(add_block, jnp.zeros(graph.num_nodes, alpha.dtype), node_blocks(graph.num_nodes))[0]
-    return SurfingPPMI(walk, alpha, length, safe_divide(totals.sum(), totals))
+    return SurfingPPMI(walk, alpha, window, safe_divide(totals.sum(), totals))
 
 
-def _visits(walk: Operator, alpha: Array, length: Array, nodes: Array) -> Array:
+def _visits(walk: Operator, alpha: Array, window: Array, nodes: Array) -> Array:
     """Returns the rows of M as columns, `[n, len(nodes)]`."""
     start = indicators(nodes, walk.shape[0], alpha.dtype)
 
@@ -72,11 +72,11 @@ def _visits(walk: Operator, alpha: Array, length: Array, nodes: Array) -> Array:
     def add_power(later: Array, total: Array) -> Array:
         return walk.T @ (alpha * (total + (1 + later * (1 - alpha)) * start))
 
-    visits = lax.fori_loop(jnp.int32(0), length, add_power, jnp.zeros_like(start)) * (1 - start)
+    visits = lax.fori_loop(jnp.int32(0), window, add_power, jnp.zeros_like(start)) * (1 - start)
     return visits * safe_divide(1.0, visits.sum(axis=0))
 
 
 @jax.jit
 def _rows(ppmi: SurfingPPMI, nodes: Array) -> Array:
-    visits = _visits(ppmi._walk, ppmi._alpha, ppmi._length, nodes)
+    visits = _visits(ppmi._walk, ppmi._alpha, ppmi._window, nodes)
     return jnp.log(jnp.maximum(visits * ppmi._inverse_shares[:, None], 1)).T

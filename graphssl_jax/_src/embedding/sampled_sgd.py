@@ -45,18 +45,26 @@ def train_tables(
     loss_fn: Callable[..., tuple[Array, Metrics]],
     num_rounds: int,
     batches_per_round: int,
-    learning_rates: dict[str, float | Array],
+    learning_rate: float | Array,
     max_norms: dict[str, float],
+    progress: bool,
 ) -> Embedding:
     """Runs SGD with a falling rate. `draw(key, round)` makes a round's batches at once, which is cheaper.
 
     A batch has the `ids` that it reads. `loss_fn` returns a sum, and the number of "pairs" in it.
     """
-    rate = Partial(_falling_rate, learning_rates, float(num_rounds * batches_per_round))
+    rate = Partial(_falling_rate, learning_rate, float(num_rounds * batches_per_round))
     descend = TableStep(as_pytree(loss_fn), Partial(_ids), rate, max_norms)
     step = Partial(_train_round, descend, draw)
     state = _first_state(jax.random.fold_in(key, 1), descend, graph, checks.as_size("dim", dim), "targets" in max_norms)
-    result = fit(jax.random.fold_in(key, 2), step, state, num_steps=num_rounds, chunk_size=chunk_size(num_rounds))
+    result = fit(
+        jax.random.fold_in(key, 2),
+        step,
+        state,
+        num_steps=num_rounds,
+        chunk_size=chunk_size(num_rounds),
+        progress=progress,
+    )
     return Embedding(result.params["vectors"], result.history["loss"])
 
 
@@ -82,8 +90,8 @@ def _ids(batch: Any) -> dict[str, Array]:
     return batch.ids
 
 
-def _falling_rate(first: dict[str, Array], num_updates: Array, count: Array) -> dict[str, Array]:
-    return {name: rate * jnp.maximum(1 - count / num_updates, _LAST_RATE) for name, rate in first.items()}
+def _falling_rate(first: Array, num_updates: Array, count: Array) -> Array:
+    return first * jnp.maximum(1 - count / num_updates, _LAST_RATE)
 
 
 def _train_round(

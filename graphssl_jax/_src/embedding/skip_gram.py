@@ -37,6 +37,7 @@ def deepwalk(
     window: int = 10,
     learning_rate: float | Array = 0.022,
     batch_size: int | None = None,
+    progress: bool = True,
 ) -> Embedding:
     """Embeds nodes by skip-gram on random walks, with hierarchical softmax. Cannot be traced by `graph`.
 
@@ -54,7 +55,7 @@ def deepwalk(
         tree = huffman_tree(visits * np.random.default_rng(0).uniform(0.8, 1.25, len(visits)))
     depths = np.count_nonzero(np.asarray(tree.signs), axis=1).astype(np.int32)
     to_batch = Partial(walk_batches.with_decisions, tree, jnp.asarray(depths))
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_MAX_NORMS)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_MAX_NORMS, progress)
 
 
 def node2vec(
@@ -70,6 +71,7 @@ def node2vec(
     num_negatives: float | Array = 5,
     learning_rate: float | Array = 0.025,
     batch_size: int | None = None,
+    progress: bool = True,
 ) -> Embedding:
     """Embeds nodes by skip-gram on biased random walks, with negative sampling.
 
@@ -89,6 +91,7 @@ def node2vec(
             0.75, and shared within a walk.
         learning_rate: For one pair. It falls linearly, almost to zero.
         batch_size: The walks in one update. Left out, up to 32 of length 80, which suits a CPU.
+        progress: Whether long work shows a bar.
     """
     biases = None if checks.is_concrete(p, q) and np.all(np.asarray([p, q]) == 1) else (p, q)
     for name, value in (("p", p), ("q", q), ("num_negatives", num_negatives)):
@@ -96,7 +99,7 @@ def node2vec(
     walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, biases)
     negatives = negative_sampler(walks.visits)
     to_batch = Partial(walk_batches.with_negatives, negatives, num_negatives)
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS)
+    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS, progress)
 
 
 @pytree_dataclass
@@ -169,6 +172,7 @@ def _train(
     dim: int,
     learning_rate: float | Array,
     max_norms: dict[str, float],
+    progress: bool,
 ) -> Embedding:
     checks.require_positive("learning_rate", learning_rate)
     return sampled_sgd.train_tables(
@@ -179,6 +183,7 @@ def _train(
         loss_fn=walk_batches.walk_loss,
         num_rounds=plan.num_rounds,
         batches_per_round=plan.batches_per_round,
-        learning_rates=dict.fromkeys(max_norms, learning_rate),
+        learning_rate=learning_rate,
         max_norms=max_norms,
+        progress=progress,
     )

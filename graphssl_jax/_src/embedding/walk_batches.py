@@ -8,7 +8,7 @@ from jax import Array
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding.sampled_sgd import softplus
 from graphssl_jax._src.losses.hierarchical import HuffmanTree
-from graphssl_jax._src.sampling.negatives import NodeSampler
+from graphssl_jax._src.sampling.negatives import NegativeSampler
 from graphssl_jax._src.training.steps import Metrics
 
 _SHARED_NEGATIVES = 32
@@ -45,7 +45,7 @@ def thinned(key: Array, walks: Array, visits: Array) -> Array:
     return jnp.full_like(walks, -1).at[jnp.arange(len(walks))[:, None], places].set(walks, mode="drop")
 
 
-def with_negatives(sampler: NodeSampler, per_pair: Array, key: Array, walks: Array, window: int) -> WalkBatch:
+def with_negatives(sampler: NegativeSampler, per_pair: Array, key: Array, walks: Array, window: int) -> WalkBatch:
     """Each context is its own target, and a segment's pairs share their negatives."""
     centers, contexts = _segments(walks, window, _CONTEXTS_WITH_NEGATIVES)
     negatives = sampler.sample(key, (len(contexts), _SHARED_NEGATIVES))

@@ -46,7 +46,10 @@ def appnp_propagation(
     solution = _appnp(graph, nodes, teleport, solver)
     if not solvers.has_tolerance(solver):
         return solution.value
-    solvers.warn_unless_converged("appnp_propagation", solution, "Allow more steps, or raise teleport")
+    remedy = "Allow more steps, or raise teleport"
+    if isinstance(solver, ConjugateGradient) and not isinstance(graph, Graph):
+        remedy = "Check that every edge has a reverse of the same weight, or use Iteration; else allow more steps"
+    solvers.warn_unless_converged("appnp_propagation", solution, remedy)
     return jnp.where(solution.converged, solution.value, jnp.nan)
 
 

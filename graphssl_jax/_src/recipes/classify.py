@@ -19,10 +19,10 @@ from graphssl_jax._src.embedding.sdne import sdne
 from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
 from graphssl_jax._src.propagation.scores import predict, probabilities
 from graphssl_jax._src.propagation.targets import one_hot
-from graphssl_jax._src.recipes import gnn, propagated
+from graphssl_jax._src.recipes import auto, gnn, linear, propagated
 from graphssl_jax._src.recipes.embedded import by_embedding
 from graphssl_jax._src.recipes.planetoid import by_planetoid
-from graphssl_jax._src.recipes.problem import Problem, as_problem
+from graphssl_jax._src.recipes.problem import as_problem
 from graphssl_jax._src.recipes.result import Classification
 
 _EMBEDDINGS: tuple[Callable[..., Any], ...] = (
@@ -43,6 +43,7 @@ METHODS: dict[str, Callable[..., Array]] = {
     "label_spreading": propagated.by_spreading,
     "poisson": propagated.by_poisson,
     **{embed.__name__: partial(by_embedding, embed) for embed in _EMBEDDINGS},
+    "logistic_regression": linear.by_logistic_regression,
     "planetoid": by_planetoid,
     "gcn": gnn.by_gcn,
     "sage": gnn.by_sage,
@@ -69,9 +70,10 @@ def classify(
         labels: `int[n]`, classes from 0, and -1 for none.
         graph: Left out, the 10-nearest-neighbour graph of `features`. A directed one is symmetrised.
         features: `[n, d]`, dense or SciPy sparse.
-        validation_labels: Like `labels`, for other nodes. Planetoid and the GNNs pick their best step by them.
-        method: The name of a propagation or an embedding, "planetoid", "gcn", "sage", "gat", "appnp"
-            or "grand". "auto" leaves the choice to the library, and the result names it.
+        validation_labels: Like `labels`, for other nodes. "auto" picks its method by them, and Planetoid and
+            the GNNs their best step.
+        method: The name of a propagation or an embedding, "logistic_regression", "planetoid", "gcn", "sage",
+            "gat", "appnp" or "grand". "auto" tries a few on held-out labels, and the result has their scores.
         **options: The method's own, such as `alpha` or `dim`.
 
     >>> points = [[0.0], [1.0], [2.0], [10.0], [11.0], [12.0]]
@@ -83,11 +85,9 @@ def classify(
     if method == "auto" and options:
         raise ValueError(f"The options {list(options)} belong to one method. Name it with method=.")
     problem = as_problem(labels, graph, features, validation_labels)
-    method = _choose(problem) if method == "auto" else method
-    scores = METHODS[method](key, problem, **options)
+    if method == "auto":
+        method, scores, candidates = auto.choose(key, problem, lambda name, part: METHODS[name](key, part))
+    else:
+        scores, candidates = METHODS[method](key, problem, **options), {}
     scores = jnp.where(problem.labels[:, None] >= 0, one_hot(problem.labels, problem.num_classes), scores)
-    return Classification(predict(scores), probabilities(scores), method)
-
-
-def _choose(problem: Problem) -> str:
-    return "poisson" if problem.given_graph is None or problem.features is None else "appnp"
+    return Classification(predict(scores), probabilities(scores), candidates, method)

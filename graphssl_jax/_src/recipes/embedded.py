@@ -1,5 +1,6 @@
 """An embedding with a classifier on top, as a method of `classify`."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +13,14 @@ from graphssl_jax._src.core.numerics import safe_rsqrt
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
 from graphssl_jax._src.embedding.lle import lle
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.recipes.linear import INVERSE_PENALTY
 from graphssl_jax._src.recipes.logistic import logistic_regression
 from graphssl_jax._src.recipes.problem import Problem
-
-_INVERSE_PENALTY = 10.0
 
 
 def by_embedding(embed: Callable[..., Embedding], key: Array, problem: Problem, **options: Any) -> Array:
     graph = problem.undirected_graph()
+    problem = dataclasses.replace(problem, given_graph=graph)
     components = np.asarray(connected_components(graph))
     # A small graph has few dimensions to give. The number is even, since some methods have two halves.
     rank = np.sum(components >= 0) - (components.max() + 1)
@@ -29,6 +30,5 @@ def by_embedding(embed: Callable[..., Embedding], key: Array, problem: Problem, 
         dim = min(dim, max(problem.num_classes, int(np.sum(problem.labels >= 0)) // 3))
     vectors = embed(key, graph, **{"dim": dim, **options}).vectors
     vectors *= safe_rsqrt((vectors**2).sum(axis=1, keepdims=True))
-    classifier = logistic_regression(vectors, problem.labels, num_classes=problem.num_classes, c=_INVERSE_PENALTY)
-    reached = np.isin(components, components[problem.labels >= 0])
-    return jnp.where(reached[:, None], classifier.probabilities(vectors), 0)
+    classifier = logistic_regression(vectors, problem.labels, num_classes=problem.num_classes, c=INVERSE_PENALTY)
+    return jnp.where(problem.reached()[:, None], classifier.predict_probabilities(vectors), 0)

@@ -23,24 +23,24 @@ _MIN_SPARSE_COLUMNS = 32
 
 
 def by_gcn(key: Array, problem: Problem, **options: Any) -> Array:
-    return _by_network(key, problem, "GCN", {"num_steps": 200, "hidden": 32} | options)
+    return _by_network(key, problem, "GCN", {"num_steps": 200, "hidden": 32}, options)
 
 
 def by_sage(key: Array, problem: Problem, **options: Any) -> Array:
-    return _by_network(key, problem, "GraphSAGE", {"num_steps": 200, "hidden": 32} | options)
+    return _by_network(key, problem, "GraphSAGE", {"num_steps": 200, "hidden": 32}, options)
 
 
 def by_gat(key: Array, problem: Problem, **options: Any) -> Array:
-    return _by_network(key, problem, "GAT", {"num_steps": 1000, "learning_rate": 0.005} | options)
+    return _by_network(key, problem, "GAT", {"num_steps": 1000, "learning_rate": 0.005}, options)
 
 
 def by_appnp(key: Array, problem: Problem, **options: Any) -> Array:
-    return _by_network(key, problem, "APPNP", {"num_steps": 300} | options)
+    return _by_network(key, problem, "APPNP", {"num_steps": 300}, options)
 
 
 def by_grand(key: Array, problem: Problem, **options: Any) -> Array:
     defaults = {"num_steps": 1000, "patience": 200, "consistency_weight": 1.0, "num_draws": 4}
-    return _by_network(key, problem, "GRAND", defaults | options)
+    return _by_network(key, problem, "GRAND", defaults, options)
 
 
 def scaled_features(features: Any, node_mask: np.ndarray | None = None) -> Features:
@@ -81,7 +81,7 @@ def _inverse(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
 
 
-def _by_network(key: Array, problem: Problem, model: str, options: dict[str, Any]) -> Array:
+def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, Any], options: dict[str, Any]) -> Array:
     # Imported here, so that Flax loads only for those who use it.
     from graphssl_jax._src.gnn import models
 
@@ -90,6 +90,10 @@ def _by_network(key: Array, problem: Problem, model: str, options: dict[str, Any
     training_names = set(inspect.getfullargspec(gnn_training.train).kwonlyargs)
     if unknown := set(options) - (known := model_names | training_names | {"scale_features"}):
         raise TypeError(f"{model} has no option {min(unknown)!r}. Its options are {', '.join(sorted(known))}.")
+    for name in ("patience", "validation_score"):
+        if problem.validation_labels is None and options.get(name) is not None:
+            raise ValueError(f"{name} picks a step by validation labels. Pass validation_labels=, or leave it out.")
+    options = defaults | options
     options = {name: v.tolist() if isinstance(v, np.ndarray | np.generic | Array) else v for name, v in options.items()}
     settings = {name: options[name] for name in sorted(model_names & set(options))}
     # Once they are traced, these can no longer be checked.

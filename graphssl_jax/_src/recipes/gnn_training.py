@@ -18,17 +18,13 @@ from graphssl_jax._src.core.pytree import as_pytree, pytree_dataclass, static
 from graphssl_jax._src.gnn.features import Features
 from graphssl_jax._src.losses.consistency import consistency_loss
 from graphssl_jax._src.losses.laplacian import laplacian_loss
-from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.recipes.gnn_keys import hashed_key
-from graphssl_jax._src.sampling.negatives import NodeSampler, negative_sampler
+from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler
+from graphssl_jax._src.sampling.walk_loss import random_walk_loss
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 from graphssl_jax._src.training.loop import Fit, fit
 from graphssl_jax._src.training.steps import OptaxStep, optax_step, traced_optimizer
-
-_NUM_WALKS = 512
-_WALK_LENGTH = 5
-_NUM_NEGATIVES = 64
 
 
 @pytree_dataclass
@@ -65,9 +61,11 @@ class Labelled:
     labels: Array
 
     @classmethod
-    def among(cls, labels: np.ndarray) -> "Labelled":
+    def among(cls, labels: np.ndarray, *, padded: bool = False) -> "Labelled":
+        """Padding, which is labelled -1, lets similar numbers of labels share a compilation."""
         nodes = np.flatnonzero(labels >= 0).astype(np.int32)
-        return cls(*jax.device_put((nodes, labels[nodes])))
+        spare = (0, max(2 ** len(nodes).bit_length(), 256) - len(nodes) if padded else 0)
+        return cls(*jax.device_put((np.pad(nodes, spare), np.pad(labels[nodes], spare, constant_values=-1))))
 
 
 def accuracy_less_loss(logits: Array, labels: Array) -> Array:
@@ -103,7 +101,9 @@ def train(
     weights = {name: float(weight) for name, weight in weights.items() if weight}
     num_draws = checks.as_size("num_draws", (2 if consistency_weight else 1) if num_draws is None else num_draws)
     samplers = (walk_sampler(network.graph), negative_sampler(network.graph)) if walk_weight else None
-    objective = Objective(network, Labelled.among(labels), weights, float(temperature), samplers, num_draws)
+    objective = Objective(
+        network, Labelled.among(labels, padded=True), weights, float(temperature), samplers, num_draws
+    )
     decay = tuple(map(float, weight_decay)) if isinstance(weight_decay, tuple | list) else float(weight_decay)
     step = optax_step(objective, traced_optimizer(_adam, float(learning_rate), decay))
     key, state = _start(key, network, step)
@@ -121,7 +121,7 @@ class Objective:
     labelled: Labelled
     weights: Mapping[str, float]
     temperature: float
-    samplers: tuple[WalkSampler, NodeSampler] | None
+    samplers: tuple[WalkSampler, NegativeSampler] | None
     num_draws: int = static()
 
     def __call__(self, params: Any, model_state: None, key: Array, batch: None) -> tuple[Array, dict[str, Array]]:
@@ -135,24 +135,10 @@ class Objective:
             roughness = laplacian_loss(graph, jax.nn.softmax(draws[0]))
             terms["laplacian"] = safe_divide(roughness, real_weights(graph).sum())
         if self.samplers is not None:
-            terms["walk"] = walk_loss(jax.random.fold_in(key, self.num_draws), *self.samplers, draws[0])
+            terms["walk"] = random_walk_loss(jax.random.fold_in(key, self.num_draws), draws[0], *self.samplers)
         if "consistency" in self.weights:
             terms["consistency"] = consistency_loss(draws, temperature=self.temperature, mask=graph.node_mask)
         return joint_loss(terms, self.weights)
-
-
-def walk_loss(key: Array, walks: WalkSampler, nodes: NodeSampler, vectors: Array) -> Array:
-    """Asks the start of each of some walks to score above random nodes with the nodes that the walk visits."""
-    start_key, walk_key, negative_key = jax.random.split(key, 3)
-    starts = nodes.sample(start_key, _NUM_WALKS)
-    contexts = walks.sample(walk_key, starts, length=_WALK_LENGTH)[:, 1:].ravel()
-    return negative_sampling_loss(
-        jnp.repeat(vectors[starts], _WALK_LENGTH - 1, axis=0),
-        vectors[contexts],
-        vectors[nodes.sample(negative_key, _NUM_NEGATIVES)],
-        mask=contexts >= 0,
-        negative_weight=1 / _NUM_NEGATIVES,
-    )
 
 
 def _require_weight(name: str, weight: Any) -> None:

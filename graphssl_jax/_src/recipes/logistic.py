@@ -27,24 +27,24 @@ class LogisticClassifier:
     """The result of `logistic_regression`. Its methods take `float[m, d]` vectors.
 
     Attributes:
-        weights: `float[d, C]`.
+        kernel: `float[d, C]`.
         bias: `float[C]`.
         converged: `bool[]`, whether the gradient fell below the tolerance.
         multi_label: Whether a row may have any number of classes. Static.
     """
 
-    weights: Array
+    kernel: Array
     bias: Array
     converged: Array
     multi_label: bool = static()
 
     def logits(self, vectors: ArrayLike) -> Array:
-        """Returns `vectors @ weights + bias`, `float[m, C]`."""
+        """Returns `vectors @ kernel + bias`, `float[m, C]`."""
         vectors = checks.as_finite("vectors", vectors)
-        checks.require_shape("vectors", vectors, (None, len(self.weights)), "rows as wide as those it was fitted to")
-        return _matmul(vectors, self.weights) + self.bias
+        checks.require_shape("vectors", vectors, (None, len(self.kernel)), "rows as wide as those it was fitted to")
+        return _matmul(vectors, self.kernel) + self.bias
 
-    def probabilities(self, vectors: ArrayLike) -> Array:
+    def predict_probabilities(self, vectors: ArrayLike) -> Array:
         """Returns `float[m, C]`: rows that sum to one or, if multi-label, each class's own probability."""
         logits = self.logits(vectors)
         return jax.nn.sigmoid(logits) if self.multi_label else jax.nn.softmax(logits)
@@ -155,10 +155,10 @@ def _fit(
         return jnp.where(mask, losses, 0).sum() / count + decay / 2 * ((scale[:, None] * params[0]) ** 2).sum()
 
     start = jnp.zeros((vectors.shape[1], num_classes), vectors.dtype), jnp.zeros(num_classes, vectors.dtype)
-    (weights, bias), converged = _minimize(objective, start, tol, max_steps)
-    weights = scale[:, None] * weights
-    bias = jnp.where(varies, bias - _matmul(mean, weights), fixed_bias)
-    return LogisticClassifier(weights, bias, converged, multi_label)
+    (kernel, bias), converged = _minimize(objective, start, tol, max_steps)
+    kernel = scale[:, None] * kernel
+    bias = jnp.where(varies, bias - _matmul(mean, kernel), fixed_bias)
+    return LogisticClassifier(kernel, bias, converged, multi_label)
 
 
 def _minimize(objective: Callable[[Any], Array], params: Any, tol: Array, max_steps: Array) -> tuple[Any, Array]:

@@ -10,13 +10,13 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.components import connected_components
 from graphssl_jax._src.core.graph import Graph, require_concrete_graph
 from graphssl_jax._src.core.pytree import pytree_dataclass
 from graphssl_jax._src.recipes import planetoid_model as model
 from graphssl_jax._src.recipes.planetoid_batches import batch_sampler
-from graphssl_jax._src.recipes.planetoid_features import Scaling, fit_scaling, on_device
+from graphssl_jax._src.recipes.planetoid_features import on_device
 from graphssl_jax._src.recipes.problem import Problem, as_host_features, as_problem
+from graphssl_jax._src.recipes.scaling import Scaling, fit_scaling
 from graphssl_jax._src.training.loop import even_chunk_size, fit
 from graphssl_jax._src.training.tables import table_step
 
@@ -90,6 +90,7 @@ def planetoid(
     learning_rate: float = 0.15,
     supervised_weight: float = 10.0,
     weight_decay: float = 0.01,
+    progress: bool = True,
 ) -> Planetoid:
     """Trains an embedding to predict both a node's context and its class (Yang et al., 2016). Cannot be traced.
 
@@ -116,6 +117,7 @@ def planetoid(
         learning_rate: Of SGD. It falls linearly to zero.
         supervised_weight: Of a step's mean cross-entropy, where the context loss of each visit has weight 1.
         weight_decay: On U and a. Larger values leave more of the say to the features.
+        progress: Whether long work shows a bar.
 
     >>> graph = gs.from_edges([0, 1, 2, 3, 4, 5], [1, 2, 0, 4, 5, 3], num_nodes=6)
     >>> gs.planetoid(jax.random.key(0), graph, [0, -1, -1, 1, -1, -1], num_steps=100).labels.tolist()
@@ -144,7 +146,7 @@ def planetoid(
 
     scaling = None if features is None else fit_scaling(problem.features[real])
     scaled = None if scaling is None else scaling(problem.features)
-    reached = None if inductive else _reached(graph, problem.labels)
+    reached = None if inductive else problem.reached()
 
     def inputs_of(nodes: np.ndarray) -> tuple[Any, Any, Any]:
         """Returns the arguments of `model.forward`, after the parameters."""
@@ -185,6 +187,7 @@ def planetoid(
         evaluate=evaluate,
         evaluate_every=period,
         chunk_size=period,
+        progress=progress,
     )
 
     vectors, logits = model.forward(fitted.params, *everyone)
@@ -203,11 +206,6 @@ def by_planetoid(key: Array, problem: Problem, **options: Any) -> Array:
 
 def _linear_decay(rate: float, num_steps: int, count: Array) -> Array:
     return rate * (1 - count / num_steps)
-
-
-def _reached(graph: Graph, labels: np.ndarray) -> np.ndarray:
-    components = np.asarray(connected_components(graph))
-    return np.isin(components, components[labels >= 0])
 
 
 @jax.jit

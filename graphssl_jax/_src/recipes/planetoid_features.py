@@ -1,4 +1,4 @@
-"""Features as Planetoid's layers read them: scaled, and a few rows at a time."""
+"""Features as Planetoid's layers read them: a few rows at a time."""
 
 from typing import Any
 
@@ -11,7 +11,6 @@ from jax import Array
 from graphssl_jax._src.core.numerics import take
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
 
-_MAX_DENSITY = 0.25
 _MIN_WIDTH = 8
 _KEEP = 0.5  # the share of an average sparse row that a step reads
 
@@ -75,35 +74,6 @@ class RowFeatures:
 Features = DenseFeatures | RowFeatures
 
 
-@pytree_dataclass
-class Scaling:
-    """Brings rows to about unit length: by `(x - shift) * scale` or, if those are None, each by its own length."""
-
-    shift: np.ndarray | None
-    scale: np.ndarray | None
-
-    def __call__(self, features: Any) -> Any:
-        """Takes and returns a host array. The result is a CSR array if the training features were mostly zeros."""
-        dtype = jax.dtypes.canonicalize_dtype(np.float64 if features.dtype == np.float64 else np.float32)
-        if self.shift is not None:
-            return ((_to_dense(features) - np.asarray(self.shift)) * np.asarray(self.scale)).astype(dtype)
-        rows = scipy.sparse.csr_array(features.astype(dtype)).astype(np.float64)
-        rows.eliminate_zeros()
-        rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1)), np.diff(rows.indptr))
-        return rows.astype(dtype)
-
-
-def fit_scaling(features: Any) -> Scaling:
-    """Mostly zeros are counts as a rule, whose lengths say little. Other features have their columns standardised."""
-    nonzeros = features.count_nonzero() if scipy.sparse.issparse(features) else np.count_nonzero(features)
-    if nonzeros <= _MAX_DENSITY * np.prod(features.shape):
-        return Scaling(None, None)
-    features = _to_dense(features)
-    varies = features.max(axis=0) > features.min(axis=0)
-    spread = np.where(varies, features.std(axis=0, dtype=np.float64) * np.sqrt(varies.sum()), np.inf)
-    return Scaling(features.mean(axis=0, dtype=np.float64), 1 / spread)
-
-
 def on_device(features: Any) -> Features:
     if not scipy.sparse.issparse(features):
         return DenseFeatures(jnp.asarray(features))
@@ -111,7 +81,3 @@ def on_device(features: Any) -> Features:
     values, columns = (jnp.asarray(np.pad(part, (0, 1))) for part in (features.data, features.indices.astype(np.int32)))
     offsets = jnp.asarray(features.indptr.astype(np.int32))
     return RowFeatures(values, columns, offsets, max(int(_KEEP * mean_size), _MIN_WIDTH))
-
-
-def _to_dense(features: Any) -> np.ndarray:
-    return features.toarray() if scipy.sparse.issparse(features) else features

@@ -10,6 +10,7 @@ from graphssl_jax._src.construct.editing import symmetrize
 from graphssl_jax._src.construct.knn import knn_graph
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.components import connected_components
 from graphssl_jax._src.core.graph import Graph, require_concrete_graph
 from graphssl_jax._src.gnn.features import SparseFeatures
 
@@ -45,6 +46,11 @@ class Problem:
 
     def undirected_graph(self) -> Graph:
         return symmetrize(self.graph())
+
+    def reached(self) -> np.ndarray:
+        """Returns whether each node has a path to a label, whatever the edges' directions."""
+        components = np.asarray(connected_components(self.graph()))
+        return np.isin(components, components[self.labels >= 0])
 
 
 def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation_labels: ArrayLike | None) -> Problem:

@@ -12,9 +12,12 @@ class Classification:
     Attributes:
         labels: `int32[n]`. Given labels are kept, and a node that no label reaches gets -1.
         probabilities: `float[n, C]`, rows that sum to one; uniform where the label is -1.
-        method: The name of the method that ran.
+        candidates: The accuracy on held-out labels of each method that "auto" tried, by name. Empty if the
+            method was given, or if there were too few labels to hold any out.
+        method: The name of the method that gave the labels.
     """
 
     labels: Array
     probabilities: Array
+    candidates: dict[str, float]
     method: str = static()

@@ -16,7 +16,7 @@ from graphssl_jax._src.sampling.rows import matrix_entries
 
 
 @pytree_dataclass
-class NodeSampler:
+class NegativeSampler:
     """A table for drawing nodes, from `negative_sampler`."""
 
     _nodes: Categorical
@@ -26,7 +26,7 @@ class NodeSampler:
         return self._nodes.sample(key, as_shape(shape))
 
 
-def negative_sampler(graph_or_counts: Graph | ArrayLike, *, power: float | Array = 0.75) -> NodeSampler:
+def negative_sampler(graph_or_counts: Graph | ArrayLike, *, power: float | Array = 0.75) -> NegativeSampler:
     """Builds a sampler that draws node i in proportion to `counts[i] ** power`, in constant time.
 
     Args:
@@ -44,7 +44,7 @@ def negative_sampler(graph_or_counts: Graph | ArrayLike, *, power: float | Array
     xp: Any = np if checks.is_concrete(counts, power) else jnp
     counts, exponent = (np.asarray(x, np.float64) if xp is np else lax.stop_gradient(x) for x in (counts, exponent))
     logits = xp.where(counts > 0, exponent * xp.log(xp.where(counts > 0, counts, 1)), -np.inf)
-    return NodeSampler(categorical(xp.where(counts > 0, xp.exp(logits - logits.max()), 0)))
+    return NegativeSampler(categorical(xp.where(counts > 0, xp.exp(logits - logits.max()), 0)))
 
 
 def _degrees(graph: Graph) -> Any:
