@@ -71,9 +71,10 @@ from graphssl_jax._src.recipes.logistic import LogisticClassifier, logistic_regr
 from graphssl_jax._src.recipes.planetoid import Planetoid, planetoid
 from graphssl_jax._src.recipes.result import Classification
 from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
-from graphssl_jax._src.sampling.negatives import negative_sampler
+from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler
 from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood, NeighborSampler, neighbor_sampler
 from graphssl_jax._src.sampling.pairs import Pairs, context_pairs
+from graphssl_jax._src.sampling.walk_loss import random_walk_loss
 from graphssl_jax._src.sampling.walks import WalkSampler, random_walks, walk_sampler
 from graphssl_jax._src.training.loop import Fit, NonFiniteLossError, fit
 from graphssl_jax._src.training.state import TrainState, train_state
@@ -97,6 +98,7 @@ __all__ = [
     "HuffmanTree",
     "Iteration",
     "LogisticClassifier",
+    "NegativeSampler",
     "NeighborSampler",
     "Neighborhood",
     "Neighbors",
@@ -184,6 +186,7 @@ __all__ = [
     "probabilities",
     "radius_graph",
     "random_walk_laplacian",
+    "random_walk_loss",
     "random_walks",
     "randomized_svd",
     "remove_self_loops",
