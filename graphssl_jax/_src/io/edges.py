@@ -1,0 +1,109 @@
+"""Edge lists and adjacency matrices."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from graphssl_jax._src.construct.matrices import resolve_directed
+from graphssl_jax._src.io import headers
+from graphssl_jax._src.io.layout import EDGES, find_layout
+from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names
+from graphssl_jax._src.io.names import as_column, as_text, compact
+from graphssl_jax._src.io.numbers import read_numbers
+from graphssl_jax._src.io.parts import Edges
+from graphssl_jax._src.io.source import Path, Source, counted, read_source, shown
+from graphssl_jax._src.io.table import Table, read_table
+
+
+def read_edges(
+    path: Path, *, header: bool | None = None, weight_column: str | None = None, encoding: str = "utf-8"
+) -> Edges:
+    source = read_source(path)
+    if (matrix := read_matrix(source)) is not None:
+        return _from_matrix(source, matrix)
+    source = source.as_utf8(encoding)
+    return _from_table(read_table(source, find_layout(source, EDGES, header)), weight_column)
+
+
+def _from_table(table: Table, weight_column: str | None) -> Edges:
+    start, end, weight = _find_columns(table, weight_column)
+    kind = table.find(frozenset(["type"]), "direction")
+    cause = "{} stands alone, but an edge needs two nodes. Start a title with #"
+    table.refuse(table.columns[end].is_null(), cause, table.columns[start])
+    senders, receivers = table.names(start, required="source"), table.names(end)
+    alone = senders[:0]
+    if not pa.types.is_integer(receivers.type) and pc.any(is_alone := pc.equal(receivers, "")).as_py():
+        if weight is not None:
+            table.refuse(pc.and_(is_alone, pc.not_equal(as_text(table.columns[weight]), "")), "the target is missing")
+        alone = senders.filter(is_alone)
+        senders, receivers = (compact(names.filter(pc.invert(is_alone))) for names in (senders, receivers))
+    edges = table.filter(pc.invert(is_alone)) if len(alone) else table
+    weights = None
+    if weight is not None:
+        remedy = "" if table.header else "If these are no weights, add a header such as source,target,other"
+        weights = read_numbers(edges, [weight], "weight", remedy or "Correct it, or remove the row")[:, 0]
+        edges.refuse(pa.array(weights < 0), "the weight is {}, but must not be negative", edges.columns[weight])
+    is_directed = False
+    if kind is not None:
+        kinds = pc.utf8_lower(as_text(edges.columns[kind]))
+        if is_directed := bool(pc.any(pc.equal(kinds, "directed")).as_py()):
+            # In a mixed graph, an undirected edge runs both ways.
+            both = np.flatnonzero(pc.equal(kinds, "undirected").fill_null(False).to_numpy())
+            senders, receivers = (
+                compact(pa.chunked_array(as_text(one).chunks + as_text(other.take(both)).chunks, pa.string()))
+                for one, other in [(senders, receivers), (receivers, senders)]
+            )
+            weights = None if weights is None else np.append(weights, weights[both])
+    description = table.describe(sources=start, targets=end, weights=weight)
+    description += table.describe_unused(start, end, weight, kind if is_directed else None)
+    if len(alone):
+        description += f"; {counted(len(alone), 'row')} with a node but no target, such as {shown(alone[0].as_py())}"
+    elif not table.header:
+        description += f"; the first edge is {shown(senders[0].as_py(), receivers[0].as_py())}"
+    nodes = [senders, receivers, alone]
+    return Edges(
+        source=table.source, table=table, nodes=nodes, weights=weights, is_directed=is_directed, description=description
+    )
+
+
+def _find_columns(table: Table, weight_column: str | None) -> tuple[int, int, int | None]:
+    width = len(table.columns)
+    if width < 2 or (width > 3 and not table.header):
+        raise table.source.error(
+            f"it has {counted(width, 'column')}, but an edge list has a source, a target and perhaps a weight, "
+            "separated by commas, semicolons, tabs or spaces. Further columns need a header",
+            table.line(0),
+        )
+    # Beside a `weight`, a `count` or a `value` is something else.
+    usual = frozenset(["weight"]) if "weight" in map(headers.plain, table.header) else headers.WEIGHT
+    weight = table.find(usual, "weights", weight_column, "weight_column")
+    if not table.header:
+        return 0, 1, 2 if width == 3 else None
+    ends = [table.find(names, what) for names, what in [(headers.SOURCE, "sources"), (headers.TARGET, "targets")]]
+    start, end = table.or_next_columns(ends, weight)
+    return start, end, weight
+
+
+def _from_matrix(source: Source, matrix: Any) -> Edges:
+    if matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]:
+        require_entries(source, matrix, minimum=0, rule="a finite weight that is not negative")
+        entries = scipy.sparse.coo_array(matrix.astype(np.float64))
+        names, is_numbered = row_names(source, matrix.shape[0])
+        is_directed = resolve_directed(entries.row, entries.col, entries.data, len(names), None)
+        return Edges(
+            source=source,
+            nodes=[names.take(entries.row), names.take(entries.col), names],
+            weights=entries.data,
+            is_directed=is_directed,
+            is_mirrored=not is_directed,
+            is_numbered=is_numbered,
+            description=f"an adjacency matrix, {'its rows numbered from 0' if is_numbered else 'with named rows'}",
+        )
+    if scipy.sparse.issparse(matrix) or matrix.ndim != 2 or 2 not in matrix.shape or matrix.dtype.kind not in "iu":
+        expected = "a square adjacency matrix, or integer edges of shape (E, 2) or (2, E)"
+        raise source.error(f"it holds {matrix.dtype} of shape {matrix.shape}, but must be {expected}")
+    senders, receivers = (compact(as_text(as_column(ids))) for ids in (matrix if len(matrix) == 2 else matrix.T))
+    return Edges(source=source, nodes=[senders, receivers, senders[:0]], description="an array of edges")

@@ -1,0 +1,48 @@
+"""The usual names of columns."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from graphssl_jax._src.io.spreadsheet import is_number
+
+
+def _spellings(stems: str, endings: Sequence[str]) -> frozenset[str]:
+    return frozenset(map("".join, itertools.product(stems.split(), endings)))
+
+
+_NODE_ENDINGS = ("", "id", "node", "nodeid", "name")
+SOURCE = _spellings("source src from sender start node1 id1 nodeid1 vertex1 user1 nodea", _NODE_ENDINGS)
+TARGET = _spellings(
+    "target tgt dst dest destination to receiver end node2 id2 nodeid2 vertex2 user2 nodeb", _NODE_ENDINGS
+)
+WEIGHT = _spellings("weight weights edgeweight strength similarity value count", [""])
+NODE = _spellings("node vertex", ("", "id", "name")) | {"id", "name", "index", "userid", "paperid", "sampleid"}
+LABEL = _spellings("label class target category group community", ("", "id", "name")) | {"labels", "classlabel"}
+
+
+def plain(name: str) -> str:
+    """Drops letter case, spacing and units: `Node_ID` and `Weight (kg)` become `nodeid` and `weight`."""
+    return re.sub(r"\(.*\)|\[.*\]|[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find(header: Sequence[str], names: frozenset[str]) -> list[int]:
+    return [column for column, name in enumerate(header) if plain(name) in names]
+
+
+def heads_edges(cells: Sequence[str]) -> bool:
+    return bool(find(cells, SOURCE) and find(cells, TARGET))
+
+
+def heads_labels(cells: Sequence[str]) -> bool:
+    # pandas leaves the column of its index without a name.
+    return bool((find(cells, NODE) or not cells[0]) and find(cells, LABEL))
+
+
+def heads_features(cells: Sequence[str]) -> bool:
+    """Features are numbers, so any words are column names. So are 0, 1, 2... beside a column of node names."""
+    names = [cell for cell in cells[1:] if cell]
+    if (not cells[0] or find(cells, NODE)) and all(name.isdecimal() or not is_number(name) for name in names):
+        return bool(names) and len(set(names)) == len(names)
+    return bool(names) and not any(map(is_number, names)) and not is_number(cells[0])

@@ -1,0 +1,118 @@
+"""Puts the files of a data set on one list of nodes."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import scipy.sparse
+
+from graphssl_jax._src.construct.edges import Merge, from_edges
+from graphssl_jax._src.io.names import as_text, number_names
+from graphssl_jax._src.io.parts import Edges, Features, Labels, Part
+from graphssl_jax._src.io.source import counted, shown
+
+_MAX_ODD_NAMES = 3
+
+
+def join(
+    edges: Edges | None, labels: Labels | None, features: Features | None, directed: bool | None, merge: Merge
+) -> dict[str, Any]:
+    """Returns the fields of a `Dataset`."""
+    parts: list[Part] = [part for part in (edges, features, labels) if part is not None]
+    names, numbered = number_names([column for part in parts for column in part.nodes])
+    places = iter(numbered)
+    ids = [[next(places) for _ in part.nodes] for part in parts]
+    masks = np.zeros((len(parts), len(names)), bool)
+    for mask, columns in zip(masks, ids, strict=True):
+        for column in columns:
+            mask[column] = True
+    _require_shared_names(parts, masks, names)
+    _warn_of_odd_names(parts, masks, names)
+
+    fields: dict[str, Any] = {"nodes": names.to_pylist()}
+    summary = []
+    for part, columns, mask in zip(parts, ids, masks, strict=True):
+        if isinstance(part, Edges):
+            found = _add_graph(fields, part, columns, directed, merge)
+        elif isinstance(part, Features):
+            found = _add_features(fields, part, columns[0], mask)
+        elif isinstance(part, Labels):
+            found = _add_labels(fields, part, columns[0])
+        summary.append(f"{part.source.path}: {counted(int(mask.sum()), 'node')}, {found} ({part.description})")
+        if len(parts) > 1 and len(alone := np.flatnonzero(mask & (masks.sum(axis=0) == 1))) and part is not parts[0]:
+            summary[-1] += (
+                f"; {counted(len(alone), 'node')} in no other file: {shown(*names.take(alone[:7]).to_pylist())}"
+            )
+    return {**fields, "summary": "\n".join(summary)}
+
+
+def _add_graph(fields: dict[str, Any], edges: Edges, ids: list[np.ndarray], directed: bool | None, merge: Merge) -> str:
+    directed = edges.is_directed if directed is None else directed
+    merge = "mean" if edges.is_mirrored else merge
+    graph = from_edges(ids[0], ids[1], edges.weights, num_nodes=len(fields["nodes"]), directed=directed, merge=merge)
+    repeats = 0 if edges.is_mirrored else len(ids[0]) - graph.num_edges
+    fields.update(graph=graph, num_repeats=repeats)
+    found = counted(graph.num_edges, "directed edge" if directed else "undirected edge")
+    if loops := np.count_nonzero(np.asarray(graph.senders) == np.asarray(graph.receivers)):
+        found += f" with {counted(int(loops), 'self-loop')}"
+    return found + (f", {counted(repeats, 'repeat')} merged" if repeats else "")
+
+
+def _add_features(fields: dict[str, Any], features: Features, ids: np.ndarray, mask: np.ndarray) -> str:
+    values = features.values
+    if not np.array_equal(ids, np.arange(len(mask))):
+        placing = (np.ones(len(ids), np.float32), (ids, np.arange(len(ids))))
+        values = scipy.sparse.csr_array(placing, shape=(len(mask), len(ids))) @ values
+    if not mask.all():
+        missing = [fields["nodes"][node] for node in np.flatnonzero(~mask)[:7]]
+        features.source.warn(
+            f"it has no row for {counted(int((~mask).sum()), 'node')} of the other files: {shown(*missing)}"
+        )
+    fields.update(features=values, has_features=mask)
+    return counted(values.shape[1], "feature")
+
+
+def _add_labels(fields: dict[str, Any], part: Labels, ids: np.ndarray) -> str:
+    labels = np.full(len(fields["nodes"]), -1, np.int32)
+    np.maximum.at(labels, ids, part.labels)
+    fields.update(labels=labels, classes=part.classes)
+    return f"{counted(int((labels >= 0).sum()), 'label')} in {counted(len(part.classes), 'class')}"
+
+
+def _line_of(part: Part, name: str) -> int | None:
+    if part.table is None:
+        return None
+    # The edges' columns leave out the rows without a target, so their numbers are not the table's.
+    columns = part.table.columns if isinstance(part, Edges) else part.nodes
+    rows = [row for column in columns if (row := pc.index(as_text(column), name).as_py()) >= 0]
+    return part.table.line(min(rows)) if rows else None
+
+
+def _require_shared_names(parts: list[Part], masks: np.ndarray, names: Any) -> None:
+    """Files that number or spell their nodes differently would otherwise be read side by side."""
+    for part, mask in zip(parts, masks, strict=True):
+        for other, other_mask in zip(parts, masks, strict=True):
+            if other.is_numbered and len(outside := np.flatnonzero(mask & ~other_mask)):
+                name = names[outside[0]].as_py()
+                raise part.source.error(
+                    f"there is no node {shown(name)} in {other.source.path}, whose rows have no names and so are "
+                    f"the nodes 0 to {other_mask.sum() - 1:,}. Number the nodes from 0, or name the rows",
+                    _line_of(part, name),
+                )
+    for part, mask in zip(parts[1:], masks[1:], strict=True):
+        if not (mask & masks[0]).any():
+            ours, theirs = (shown(*names.take(np.flatnonzero(m)[:2]).to_pylist()) for m in (mask, masks[0]))
+            raise part.source.error(
+                f"none of its nodes, such as {ours}, is in {parts[0].source.path}, which has {theirs}. "
+                "Names must match exactly",
+                part.table and part.table.line(0),
+            )
+
+
+def _warn_of_odd_names(parts: list[Part], masks: np.ndarray, names: Any) -> None:
+    """A totals row or a spoilt cell among numbered nodes is kept as a node, but not in silence."""
+    odd = np.flatnonzero(pc.invert(pc.ascii_is_decimal(names)).to_numpy(zero_copy_only=False))
+    if 0 < len(odd) <= _MAX_ODD_NAMES and 2 * len(odd) < len(names):
+        for node in odd:
+            part, name = parts[int(np.argmax(masks[:, node]))], names[node].as_py()
+            part.source.warn(f"{shown(name)} counts as a node, though most nodes are numbers", _line_of(part, name))

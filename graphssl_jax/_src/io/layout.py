@@ -1,0 +1,156 @@
+"""Finds a table's separator and header from its first lines."""
+
+import collections
+import csv
+import dataclasses
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from graphssl_jax._src.io import headers
+from graphssl_jax._src.io.source import Source, option, shown
+from graphssl_jax._src.io.spreadsheet import is_number
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
+_SAMPLE_LINES = 100
+
+
+class Kind(NamedTuple):
+    """What a table holds. A row is a header if `is_header`, and may be one if it has any `usual` name."""
+
+    name: str
+    is_header: Callable[[list[str]], bool]
+    usual: frozenset[str]
+
+    def header_option(self, value: bool) -> str:
+        return option(f"{self.name}_header", value)
+
+
+EDGES = Kind("edges", headers.heads_edges, headers.SOURCE | headers.TARGET | headers.WEIGHT)
+LABELS = Kind("labels", headers.heads_labels, headers.NODE | headers.LABEL)
+FEATURES = Kind("features", headers.heads_features, frozenset())
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def num_filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """`start` lines stand above the data, which has `width` cells in a row."""
+
+    separator: str
+    start: int
+    width: int
+    header: Row | None = None
+    quoted: bool = True
+
+
+def lines(source: Source) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(source.data), "utf-8", newline="")
+
+
+def split(text: Iterable[str], separator: str, *, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
+    if separator == " ":
+        text = (line.replace("\t", " ") for line in text)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(text, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=strict)  # type: ignore[arg-type]
+
+
+def find_layout(source: Source, kind: Kind, header: bool | None) -> Layout:
+    numbered = ((number, line) for number, line in enumerate(lines(source), 1) if line.strip(" \t\r\n,;"))
+    comments, separator = [], None
+    for number, line in numbered:
+        if declared := re.fullmatch(r"sep=([^\w\"\r\n])\s*", line):
+            separator = declared[1]
+        elif line.lstrip().startswith(("#", "%")):
+            comments.append((number, line))
+        else:
+            break
+    else:
+        remedy = ". If names start with # or %, put a header above them"
+        raise source.error(f"it holds only comments{remedy}" if comments else "it is empty")
+    sample = [(number, line), *itertools.islice(numbered, _SAMPLE_LINES)]
+    try:
+        separator = separator or _find_separator(sample, kind)
+        rows, last_comment = _rows(sample, separator), _rows(comments[-1:], separator)
+    except csv.Error as error:
+        raise source.error(f"it is not a table ({error})") from None
+    if not rows:
+        raise source.error("it is empty")
+    if above := None if header is False else _find_header(source, rows, kind, separator, forced=header is True):
+        return Layout(separator, above.line, len(above.cells), above)
+    for comment in last_comment:
+        is_tag = re.match(r"[#%]\w", comment.cells[0]) and comment.num_filled == rows[0].num_filled
+        if is_tag and any(cell.startswith(comment.cells[0][0]) for row in rows for cell in row.cells):
+            cause = f"{shown(*comment.cells)} may be a comment or data. Remove it, or put a header above it"
+            raise source.error(cause, comment.line)
+    # A node without a label may leave its row short.
+    width = _commonest(len(row.cells) for row in rows if len(row.cells) > 1)
+    return Layout(separator, rows[0].line - 1, width)
+
+
+def _rows(sample: list[tuple[int, str]], separator: str) -> list[Row]:
+    rows = (Row(number, [cell.strip() for cell in next(split([line], separator))]) for number, line in sample)
+    return [row for row in rows if row.num_filled]
+
+
+def _commonest(widths: Iterable[int]) -> int:
+    counts = collections.Counter(widths)
+    return max(counts, key=lambda width: (counts[width], -width), default=1)
+
+
+def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
+    tables = {separator: _rows(sample, separator) for separator in SEPARATORS}
+    votes = {separator: sum(len(row.cells) > 1 for row in rows) for separator, rows in tables.items()}
+    for separator in "\t;,":
+        if votes[separator] and tables[separator][0].line == sample[0][0]:
+            first = tables[separator][0].cells
+            if len(headers.find(first, kind.usual or headers.NODE)) >= (2 if kind.usual else 1) and len(first) > 1:
+                return separator
+    # Decimal commas can be in every row, where a separator is in no more.
+    best = max("\t;,", key=lambda separator: votes[separator] * (1 if separator == "," else 1.2))
+    # As in `0 1 0,5`: a cell that holds several numbers is no name.
+    cells = (cell.split() for row in tables[best] for cell in row.cells)
+    joined = sum(len(parts) > 1 and all(map(is_number, parts)) for parts in cells)
+    return best if 2 * votes[best] > votes[" "] and 2 * joined <= len(sample) else " "
+
+
+def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *, forced: bool) -> Row | None:
+    width = _commonest(row.num_filled for row in rows if row.num_filled > 1)
+    for index, row in enumerate(rows):
+        # A title is a sentence among words, or a few cells above many.
+        fits = row.num_filled <= width + 1 if separator == " " else kind.usual or row.num_filled >= width - 1
+        if fits and kind.is_header(row.cells):
+            is_apart = index and row.line > rows[index - 1].line + 1
+            if not (forced or is_apart) and any(above.num_filled in (width, row.num_filled) for above in rows[:index]):
+                raise source.error(
+                    f"{shown(*row.cells)} looks like a header, but the lines above it look like data. "
+                    f"Pass {kind.header_option(True)} to skip them, or {kind.header_option(False)}",
+                    row.line,
+                )
+            return row
+    index = next((index for index, row in enumerate(rows) if row.num_filled > 1), 0)
+    first, below = rows[index], rows[index + 1 :]
+    if forced:
+        return first
+    seen = {cell for row in below for cell in row.cells}
+    is_new = [not any(cell in seen or is_number(cell) for cell in row.cells if cell) for row in (first, rows[0])]
+    if is_new[0] and headers.find(first.cells, kind.usual) and len(first.cells) >= width and below:
+        return first
+    is_above_numbers = is_new[1] and len(below) > 2 and all(is_number(row.cells[0]) for row in below)
+    counts_columns = kind is FEATURES and width > 1 and first.cells == [str(column) for column in range(width)]
+    if is_above_numbers or counts_columns:
+        raise source.error(
+            f"{shown(*filter(None, rows[0].cells))} may be a title, a header or data. "
+            f"Start a title with #, or pass {kind.header_option(True)} or {kind.header_option(False)}",
+            rows[0].line,
+        )
+    return None

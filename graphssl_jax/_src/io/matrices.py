@@ -1,0 +1,84 @@
+"""Arrays in `.npy`, SciPy's `.npz` and Matrix Market files. Nothing is unpickled."""
+
+import codecs
+import io
+import os
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.io.layout import LABELS, find_layout
+from graphssl_jax._src.io.names import as_column, compact
+from graphssl_jax._src.io.numbers import LARGEST
+from graphssl_jax._src.io.output import names_path
+from graphssl_jax._src.io.source import Source, read_source
+from graphssl_jax._src.io.table import read_table
+
+
+def read_matrix(source: Source) -> Any:
+    """Returns a NumPy array or a SciPy COO array, or `None` if the file is in none of these formats."""
+    start = source.data[:32].removeprefix(codecs.BOM_UTF8)
+    try:
+        if start.startswith(b"\x93NUMPY"):
+            form = "a .npy array of numbers"
+            matrix = np.load(io.BytesIO(source.data), allow_pickle=False)
+        elif start.startswith(b"PK\x03\x04"):
+            form = "a matrix from scipy.sparse.save_npz. Save an array as .npy, and a workbook as CSV"
+            matrix = scipy.sparse.load_npz(io.BytesIO(source.data))
+            if hasattr(matrix, "check_format"):
+                matrix.check_format()
+        elif start.lstrip().lower().startswith(b"%%matrixmarket"):
+            form = "a Matrix Market file"
+            matrix = scipy.io.mmread(io.BytesIO(source.data.removeprefix(codecs.BOM_UTF8).strip() + b"\n"))
+        else:
+            return None
+    except (
+        ValueError,
+        KeyError,
+        EOFError,
+        OverflowError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        # SciPy's message about another kind of archive names only our buffer.
+        detail = "" if "BytesIO" in str(error) else f" ({str(error).rstrip('.')})"
+        raise source.error(f"it cannot be read{detail} as {form}") from None
+    if matrix.dtype.kind not in "biuf" or 0 in matrix.shape or not matrix.shape:
+        raise source.error(f"it holds {matrix.dtype} of shape {matrix.shape}, but must hold real numbers")
+    if scipy.sparse.issparse(matrix):
+        checks.as_size(f"{source.path}: the number of rows", matrix.shape[0], maximum=checks.MAX_NODES)
+        matrix = scipy.sparse.coo_array(matrix)
+        matrix.sum_duplicates()
+    return matrix
+
+
+def require_entries(source: Source, matrix: Any, *, minimum: float = -LARGEST, rule: str = "finite in float32") -> None:
+    is_sparse = scipy.sparse.issparse(matrix)
+    values = matrix.data if is_sparse else matrix
+    is_good = (values >= np.float32(minimum)) & (values <= np.float32(LARGEST))
+    if not is_good.all():
+        first = int(np.argmin(is_good))
+        place = [axis[first] for axis in matrix.coords] if is_sparse else np.unravel_index(first, matrix.shape)
+        raise source.error(
+            f"entry {list(map(int, place))}, counting from 0, is {values.flat[first]}, but must be {rule}"
+        )
+
+
+def row_names(source: Source, size: int) -> tuple[Any, bool]:
+    """Returns the names of a matrix's rows, and whether they are just its row numbers."""
+    path = names_path(source.path)
+    if not os.path.exists(path):
+        return as_column(np.arange(size, dtype=np.int32)), True
+    beside = read_source(path).as_utf8("utf-8")
+    table = read_table(beside, find_layout(beside, LABELS._replace(usual=frozenset(["row", "node"])), header=True))
+    if table.header != ["row", "node"] or table.columns[0].to_pylist() != list(range(size)):
+        raise beside.error(f"it must have the columns row and node, and name the rows 0 to {size - 1:,} in order")
+    names = compact(table.names(1, required="node"))
+    table.refuse_repeats(names)
+    return names, False

@@ -1,0 +1,69 @@
+"""Columns of names, and their numbering."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MAX_DIGITS = 9  # of an int32
+_MAX_SLOTS_PER_NAME = 8
+
+
+def compact(column: Any) -> Any:
+    """Returns int32 if that spells every cell as it was typed, and otherwise text without spaces around it."""
+    if pa.types.is_integer(column.type):
+        return column
+    if not _is_digits(column):
+        column = pc.utf8_trim_whitespace(column)
+        if not _is_digits(column):
+            return column
+    lengths = pc.binary_length(column)
+    is_padded = pc.and_(pc.starts_with(column, "0"), pc.greater(lengths, pa.scalar(1, lengths.type)))
+    return column if pc.max(lengths).as_py() > _MAX_DIGITS or pc.any(is_padded).as_py() else column.cast(pa.int32())
+
+
+def _is_digits(column: Any) -> bool:
+    return bool(pc.all(pc.ascii_is_decimal(column), skip_nulls=False).as_py())
+
+
+def as_text(column: Any) -> Any:
+    return column.cast(pa.string())
+
+
+def as_column(values: Any) -> Any:
+    return pa.chunked_array([values])
+
+
+def number_names(columns: Sequence[Any]) -> tuple[Any, list[np.ndarray]]:
+    """Returns the distinct names as text, and each column as `int32` places among them.
+
+    Whole numbers come first, by value, and then the rest, sorted. So the order of the rows does not matter.
+    """
+    if all(pa.types.is_integer(column.type) for column in columns):
+        size = 1 + max(pc.max(column).as_py() or 0 for column in columns)
+        if size <= _MAX_SLOTS_PER_NAME * sum(map(len, columns)):
+            return _number_by_table([column.to_numpy() for column in columns], size)
+    else:
+        columns = [as_text(column) for column in columns]
+    joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)
+    encoded = joined.dictionary_encode().combine_chunks()
+    names = as_text(encoded.dictionary)
+    digits = pc.if_else(pc.ascii_is_decimal(names), pc.binary_length(names), None)
+    order = pc.sort_indices(
+        pa.table({"digits": digits, "name": names}), [(key, "ascending") for key in ("digits", "name")]
+    )
+    places = np.argsort(order.to_numpy()).astype(np.int32)[encoded.indices.to_numpy()]
+    return names.take(order), np.split(places, np.cumsum([len(column) for column in columns])[:-1])
+
+
+def _number_by_table(columns: list[np.ndarray], size: int) -> tuple[Any, list[np.ndarray]]:
+    """Small whole numbers need no hashing, which would take ten times as long as parsing them."""
+    is_used = np.zeros(size, bool)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        list(pool.map(lambda column: is_used.__setitem__(column, True), columns))
+        if not is_used.all():
+            columns = list(pool.map((np.cumsum(is_used, dtype=np.int32) - 1).__getitem__, columns))
+    return as_text(pa.array(np.flatnonzero(is_used))), columns

@@ -1,0 +1,74 @@
+"""A file's bytes, and the form of our messages about it."""
+
+import codecs
+import dataclasses
+import gzip
+import os
+import pathlib
+import warnings
+import zlib
+
+Path = str | os.PathLike[str]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_MAX_SHOWN = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The contents of a file, or of a pipe, which can be read only once."""
+
+    path: str
+    data: bytes
+
+    def error(self, cause: str, line: int | None = None) -> ValueError:
+        return ValueError(self._message(cause, line))
+
+    def warn(self, cause: str, line: int | None = None) -> None:
+        warnings.warn(self._message(cause, line), stacklevel=2)
+
+    def _message(self, cause: str, line: int | None) -> str:
+        return f"{self.path}, line {line}: {cause}." if line else f"{self.path}: {cause}."
+
+    def as_utf8(self, encoding: str) -> "Source":
+        """Returns the text in UTF-8, without a byte-order mark."""
+        try:
+            text = self.data.decode(encoding)
+        except LookupError:
+            raise ValueError(f"encoding is {encoding!r}, but must name one, such as 'cp1252' or 'utf-16'.") from None
+        except UnicodeDecodeError as error:
+            remedy = f"Save it as UTF-8, or pass {option('encoding', 'cp1252')}, utf-16 or whichever it is"
+            cause = f"byte {self.data[error.start]:#04x} is not {encoding} text. {remedy}"
+            raise self.error(cause, self.data.count(b"\n", 0, error.start) + 1) from None
+        data = (self.data if encoding == "utf-8" else text.encode()).removeprefix(codecs.BOM_UTF8)
+        if (position := data.find(b"\0")) >= 0:
+            cause = f"it holds a zero byte, so it is not {encoding} text. Save it as UTF-8"
+            raise self.error(cause, data.count(b"\n", 0, position) + 1)
+        return Source(self.path, data)
+
+
+def read_source(path: Path) -> Source:
+    source = Source(os.fspath(path), pathlib.Path(path).read_bytes())
+    if not source.data.startswith(_GZIP_MAGIC):
+        return source
+    try:
+        return Source(source.path, gzip.decompress(source.data))
+    except (EOFError, OSError, zlib.error) as error:
+        raise source.error(f"the gzip data is damaged or cut short ({error})") from None
+
+
+def option(name: str, value: bool | str) -> str:
+    """Spells an option both for the command line and for Python."""
+    flag = name.replace("_", "-")
+    spelled = f"--{flag}={value}" if isinstance(value, str) else f"--{'' if value else 'no-'}{flag}"
+    return f"{spelled} ({name}={value!r})"
+
+
+def shown(*cells: object) -> str:
+    """Quotes a user's text for a message of one short line."""
+    texts = [text if len(text := str(cell)) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..." for cell in cells[:6]]
+    return ", ".join([*map(repr, texts), *["..."] * (len(cells) > 6)])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
