@@ -47,6 +47,8 @@ from graphssl_jax._src.gnn.features import SparseFeatures, degree_features, drop
 from graphssl_jax._src.gnn.inference import layerwise_inference
 from graphssl_jax._src.gnn.layers import gat_layer, gcn_layer, sage_layer
 from graphssl_jax._src.gnn.message_passing import message_passing
+from graphssl_jax._src.io.dataset import Dataset, read_dataset
+from graphssl_jax._src.io.writing import write_graph, write_labels, write_vectors
 from graphssl_jax._src.losses.autoencoder import dngr_loss, sdne_loss
 from graphssl_jax._src.losses.consistency import consistency_loss
 from graphssl_jax._src.losses.hierarchical import HuffmanTree, hierarchical_softmax_loss, huffman_tree
@@ -89,6 +91,7 @@ __all__ = [
     "ClosedForm",
     "ConjugateGradient",
     "ConvergenceWarning",
+    "Dataset",
     "EdgeBatch",
     "EdgeSampler",
     "Eigenpairs",
@@ -189,6 +192,7 @@ __all__ = [
     "random_walk_loss",
     "random_walks",
     "randomized_svd",
+    "read_dataset",
     "remove_self_loops",
     "sage_layer",
     "sdne",
@@ -210,4 +214,7 @@ __all__ = [
     "train_state",
     "transition",
     "walk_sampler",
+    "write_graph",
+    "write_labels",
+    "write_vectors",
 ]
