@@ -1,0 +1,65 @@
+"""Sphinx settings. The API reference is written at build time, a page for each folder of the source."""
+
+import inspect
+import pathlib
+
+import graphssl_jax as gs
+import graphssl_jax.linen
+import graphssl_jax.sklearn
+
+project = html_title = "graphssl_jax"
+version = gs.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_show_copyright = False
+default_role = "code"
+myst_heading_anchors = 3
+napoleon_use_ivar = True
+autodoc_member_order = "bysource"
+autodoc_preserve_defaults = True
+autodoc_typehints = "none"  # the docstrings give shapes, which say more
+autodoc_inherit_docstrings = False
+autodoc_default_options = {"members": True, "exclude-members": "name, parent, scope, setup"}
+
+TITLES = {
+    "recipes": "Whole methods",
+    "io": "Files",
+    "construct": "Building graphs",
+    "propagation": "Propagation",
+    "core": "Graphs, products and solvers",
+    "losses": "Losses",
+    "sampling": "Sampling",
+    "embedding": "Embeddings",
+    "gnn": "Message passing",
+    "training": "Training",
+}
+
+
+def write_page(name, title, module, members):
+    lines = [title, "=" * len(title), "", f".. currentmodule:: {module.__name__}", ""]
+    for member in sorted(members, key=lambda member: (member[0].isupper(), member)):
+        kind = "class" if inspect.isclass(getattr(module, member)) else "function"
+        lines += [f".. auto{kind}:: {member}", ""]
+    folder = pathlib.Path(__file__).parent / "api"
+    folder.mkdir(exist_ok=True)
+    (folder / f"{name}.rst").write_text("\n".join(lines), "utf-8")
+
+
+def hide_constructor(app, what, name, value, options, signature, annotation):
+    """Results and samplers come from functions, so their constructors are not public."""
+    if what == "class" and "._src." in value.__module__ and name.count(".") == 1 and value not in SETTINGS:
+        return "", None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", hide_constructor)
+
+
+SETTINGS = (gs.ConjugateGradient, gs.Iteration, gs.ClosedForm)
+by_folder = {folder: [] for folder in TITLES}
+for public in gs.__all__:
+    by_folder[getattr(gs, public).__module__.split(".")[2]].append(public)
+for folder, title in TITLES.items():
+    write_page(folder, title, gs, by_folder[folder])
+write_page("linen", "Flax modules", gs.linen, gs.linen.__all__)
+write_page("sklearn", "scikit-learn estimators", gs.sklearn, gs.sklearn.__all__)
