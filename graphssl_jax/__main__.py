@@ -62,8 +62,9 @@ def _classify(options: argparse.Namespace) -> None:
     else:
         result = gs.classify(key, data.labels, graph=data.graph, features=data.features, method=options.method)
     if options.method == "auto":
-        scores = ", ".join(f"{name} {float(score):.3f}" for name, score in getattr(result, "candidates", {}).items())
-        _say(f"Chose {result.method}" + (f". Scores on held-out labels: {scores}." if scores else "."))
+        scores = ", ".join(f"{name} {score:.1%}" for name, score in result.candidates.items())
+        reason = f"Accuracy on held-out labels: {scores}" if scores else "There are too few labels to compare methods"
+        _say(f"Chose {result.method}. {reason}.")
     given, unreached = int((data.labels >= 0).sum()), int((np.asarray(result.labels) < 0).sum())
     predicted = len(data.nodes) - given - unreached
     _say(f"{counted(given, 'label')} given, {predicted:,} predicted, {counted(unreached, 'node')} out of reach.")
