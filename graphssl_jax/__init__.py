@@ -51,6 +51,7 @@ from graphssl_jax._src.io.dataset import Dataset, read_dataset
 from graphssl_jax._src.io.writing import write_graph, write_labels, write_vectors
 from graphssl_jax._src.losses.autoencoder import dngr_loss, sdne_loss
 from graphssl_jax._src.losses.consistency import consistency_loss
+from graphssl_jax._src.losses.held_out import held_out_loss
 from graphssl_jax._src.losses.hierarchical import HuffmanTree, hierarchical_softmax_loss, huffman_tree
 from graphssl_jax._src.losses.laplacian import (
     EdgeBatch,
@@ -69,6 +70,7 @@ from graphssl_jax._src.propagation.scores import class_mass_normalize, confidenc
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.propagation.targets import one_hot
 from graphssl_jax._src.recipes.classify import classify
+from graphssl_jax._src.recipes.learned_graph import learn_graph
 from graphssl_jax._src.recipes.logistic import LogisticClassifier, logistic_regression
 from graphssl_jax._src.recipes.planetoid import Planetoid, planetoid
 from graphssl_jax._src.recipes.result import Classification
@@ -154,6 +156,7 @@ __all__ = [
     "gcn_layer",
     "grand_propagation",
     "harmonic",
+    "held_out_loss",
     "hierarchical_softmax_loss",
     "hope",
     "huffman_tree",
@@ -166,6 +169,7 @@ __all__ = [
     "laplacian_loss",
     "laplacian_loss_per_edge",
     "layerwise_inference",
+    "learn_graph",
     "line",
     "line_loss",
     "lle",
