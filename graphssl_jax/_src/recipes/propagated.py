@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.propagation.harmonic import harmonic
+from graphssl_jax._src.propagation.mbo import poisson_mbo
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.scores import class_mass_normalize, probabilities
 from graphssl_jax._src.propagation.spreading import label_spreading
@@ -25,3 +26,7 @@ def by_spreading(key: Array, problem: Problem, **options: Any) -> Array:
 def by_poisson(key: Array, problem: Problem, **options: Any) -> Array:
     result = poisson(problem.undirected_graph(), one_hot(problem.labels, problem.num_classes), **options)
     return jnp.where(result.reached[:, None], probabilities(result.scores, temperature=1.0), 0)
+
+
+def by_poisson_mbo(key: Array, problem: Problem, **options: Any) -> Array:
+    return poisson_mbo(problem.undirected_graph(), one_hot(problem.labels, problem.num_classes), **options).scores
