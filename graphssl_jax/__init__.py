@@ -64,6 +64,7 @@ from graphssl_jax._src.losses.laplacian import (
 from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, softmax_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.propagation.harmonic import harmonic
+from graphssl_jax._src.propagation.mbo import poisson_mbo
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
@@ -189,6 +190,7 @@ __all__ = [
     "pad",
     "planetoid",
     "poisson",
+    "poisson_mbo",
     "predict",
     "probabilities",
     "radius_graph",
