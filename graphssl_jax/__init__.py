@@ -1,14 +1,17 @@
 """Graph-based semi-supervised learning in JAX."""
 
+from graphssl_jax._src.construct.approximate import approximate_neighbors
 from graphssl_jax._src.construct.complete import complete_graph
 from graphssl_jax._src.construct.edges import find_edges, from_edges
 from graphssl_jax._src.construct.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize
 from graphssl_jax._src.construct.interop import from_jraph, from_networkx, to_jraph, to_networkx
 from graphssl_jax._src.construct.kernels import binary_kernel, gaussian_kernel
 from graphssl_jax._src.construct.knn import knn_graph
+from graphssl_jax._src.construct.listed import Neighbors
 from graphssl_jax._src.construct.matrices import from_dense, from_scipy, to_dense, to_scipy
-from graphssl_jax._src.construct.neighbors import Neighbors, nearest_neighbors
+from graphssl_jax._src.construct.neighbors import nearest_neighbors
 from graphssl_jax._src.construct.radius import radius_graph
+from graphssl_jax._src.construct.recall import estimate_recall
 from graphssl_jax._src.core.components import connected_components
 from graphssl_jax._src.core.eigen import Eigenpairs, top_eigenpairs
 from graphssl_jax._src.core.fixed_point import fixed_point
@@ -127,6 +130,7 @@ __all__ = [
     "aggregate_messages",
     "aggregate_sum",
     "appnp_propagation",
+    "approximate_neighbors",
     "batch_laplacian_loss",
     "binary_kernel",
     "class_mass_normalize",
@@ -144,6 +148,7 @@ __all__ = [
     "dropout",
     "edge_batch",
     "edge_sampler",
+    "estimate_recall",
     "find_edges",
     "fit",
     "fixed_point",

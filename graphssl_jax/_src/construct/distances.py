@@ -1,5 +1,6 @@
 """Distances by direct differences, which stay exact far from the origin."""
 
+import math
 from typing import Literal
 
 import jax
@@ -74,10 +75,28 @@ def embed(x: Array, metric: Metric) -> Array:
     return jnp.concatenate([x * safe_rsqrt(squared_norms), (squared_norms == 0).astype(x.dtype)], axis=1)
 
 
+def embedded(x: Array, queries: Array | None, metric: Metric) -> tuple[Array, Array]:
+    """Embeds points and queries in one dtype. Without queries, the points stand in for them."""
+    dtype = x.dtype if queries is None else jnp.result_type(x, queries)
+    # The Euclidean embedding is the identity, which `jit` would copy.
+    convert = embed if metric == "euclidean" else jax.jit(embed, static_argnums=1)
+    x = convert(x.astype(dtype), metric)
+    return x, x if queries is None else convert(queries.astype(dtype), metric)
+
+
 def safe_scale(*points: Array) -> Array:
     """Returns an exact factor that keeps squared distances from overflowing or underflowing."""
     unit = inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
     return jnp.minimum(unit * _HEADROOM, 1 / jnp.finfo(unit.dtype).tiny)
+
+
+def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int) -> Array:
+    """Bounds the rounding of a squared distance from a product, for points within the radius.
+
+    Both inputs are squared. Errors are taken to add up as a random walk over the features.
+    """
+    span = 2 * jnp.sqrt(query_norms) + jnp.sqrt(squared_radius)
+    return (2 + math.sqrt(num_features) / 2) * jnp.finfo(query_norms.dtype).eps * span**2
 
 
 def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Array) -> Array:

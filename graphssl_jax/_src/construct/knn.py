@@ -1,7 +1,6 @@
 """k-nearest-neighbour graphs."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,8 @@ from graphssl_jax._src.construct import distances, kernels
 from graphssl_jax._src.construct.distances import Metric
 from graphssl_jax._src.construct.edges import merged_graph
 from graphssl_jax._src.construct.kernels import Kernel, binary_kernel, gaussian_kernel
-from graphssl_jax._src.construct.neighbors import Neighbors, as_neighbor_count, search
+from graphssl_jax._src.construct.listed import Neighbors, as_indices, as_neighbor_count, usable_indices
+from graphssl_jax._src.construct.neighbors import search
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph
@@ -57,11 +57,12 @@ def knn_graph(
     x, _ = distances.as_shifted_points(x, metric)
     bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
     if neighbors is None:
-        k = as_neighbor_count(10 if k is None else k, len(x), is_self=True)
+        k = as_neighbor_count(10 if k is None else k, len(x), None)
         checks.as_size("n * k, the number of edges,", len(x) * k, maximum=checks.MAX_EDGES)
         indices = search(lax.stop_gradient(x), None, k, metric)
     else:
-        indices = _given_indices(neighbors, len(x), k)
+        indices, k = as_indices(neighbors, len(x), len(x), k)
+        indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
     weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
     if halve_one_way is None:
         halve_one_way = bandwidth is None and kernel is not binary_kernel
@@ -77,21 +78,6 @@ def knn_graph(
         only_repeated=mutual,
     )
     return kernels.checked_weights(graph)
-
-
-def _given_indices(neighbors: Neighbors | ArrayLike, num_points: int, k: int | None) -> Any:
-    """Returns the first `k` usable neighbours of each point, with `num_points` for a missing one."""
-    indices = checks.as_array(neighbors.indices if isinstance(neighbors, Neighbors) else neighbors)
-    checks.require_shape("neighbors", indices, (num_points, None), "a row of neighbours for each row of x")
-    indices = checks.as_ids("neighbors", indices, start=-1, stop=num_points)
-    k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
-    xp: Any = np if isinstance(indices, np.ndarray) else jnp
-    by_id = xp.argsort(indices, axis=1, stable=True)
-    repeated = xp.diff(xp.take_along_axis(indices, by_id, axis=1), axis=1, prepend=-1) == 0
-    skipped = xp.take_along_axis(repeated, xp.argsort(by_id, axis=1), axis=1)
-    skipped |= (indices < 0) | (indices == xp.arange(num_points)[:, None])
-    order = xp.argsort(skipped, axis=1, stable=True)[:, :k]
-    return xp.take_along_axis(xp.where(skipped, num_points, indices), order, axis=1)
 
 
 @functools.partial(jax.jit, static_argnames="metric")

@@ -6,38 +6,32 @@ Where the product's rounding could have hidden a nearer point, the query is redo
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from graphssl_jax._src.construct import distances
+from graphssl_jax._src.construct.batches import even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.construct.distances import BLOCK_SIZE, Metric
+from graphssl_jax._src.construct.listed import Neighbors, as_neighbor_count
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.mesh import map_rows, pad_rows
 from graphssl_jax._src.core.numerics import safe_sqrt, take
-from graphssl_jax._src.core.pytree import pytree_dataclass
 
 _SPARE_CANDIDATES = 4
 _BLOCK_ROWS = 256
 _MAX_BLOCK_SIZE = 8 * BLOCK_SIZE
-
-
-@pytree_dataclass
-class Neighbors:
-    """The result of a neighbour search, nearest first.
-
-    Attributes:
-        indices: `int32[m, k]`, rows of the searched points.
-        distances: `float[m, k]`.
-    """
-
-    indices: Array
-    distances: Array
+# Multiplications between two updates of the progress bar, and what picking the best costs a pair, in the same unit.
+_BATCH_WORK = 2**37
+_SELECTION_WORK = 64
 
 
 def nearest_neighbors(
-    x: ArrayLike, *, k: int, queries: ArrayLike | None = None, metric: Metric = "euclidean"
+    x: ArrayLike, *, k: int, queries: ArrayLike | None = None, metric: Metric = "euclidean", mesh: Mesh | None = None
 ) -> Neighbors:
     """Finds exact nearest neighbours, in O(m·n·d) time and without an m x n array.
 
@@ -49,97 +43,150 @@ def nearest_neighbors(
         k: How many neighbours.
         queries: `[m, d]`. Left out, every point of `x` is a query and is never its own neighbour.
         metric: "euclidean", or "cosine" for 1 - cos. A zero vector is at right angles to the others.
+        mesh: Devices along one axis, which share out the queries. Each holds all the points.
 
     >>> found = gs.nearest_neighbors([[0.0], [1.0], [3.0]], k=1)
     >>> found.indices.tolist(), found.distances.tolist()
     ([[1], [0], [1]], [[1.0], [1.0], [2.0]])
     """
     x, queries = distances.as_shifted_points(x, metric, queries)
-    return _nearest_neighbors(x, queries, as_neighbor_count(k, len(x), is_self=queries is None), metric)
+    k = as_neighbor_count(k, len(x), None if queries is None else len(queries))
+    x, queries = on_every_device((x, queries), mesh)
+    return (_nearest_neighbors if _is_long(x, queries) else _nearest_neighbors_at_once)(x, queries, k, metric, mesh)
 
 
-def as_neighbor_count(k: int, num_points: int, *, is_self: bool) -> int:
-    k, available = checks.as_size("k", k), num_points - is_self
-    if k > available:
-        raise ValueError(
-            f"k is {k}, but with {num_points} points a query has only {available} neighbours. "
-            "Lower k, or use complete_graph."
-        )
-    return k
+def _nearest_neighbors(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Neighbors:
+    return measured(x, queries, search(*lax.stop_gradient((x, queries)), k, metric, mesh), metric)
 
 
-@functools.partial(jax.jit, static_argnames=("k", "metric"))
-def _nearest_neighbors(x: Array, queries: Array | None, k: int, metric: Metric) -> Neighbors:
-    indices = search(*lax.stop_gradient((x, queries)), k, metric)
+_nearest_neighbors_at_once = jax.jit(_nearest_neighbors, static_argnums=(2, 3, 4))
+
+
+@functools.partial(jax.jit, static_argnames=("metric", "sort"))
+def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *, sort: bool = False) -> Neighbors:
+    """Adds differentiable distances to a search's indices."""
     x = distances.embed(x, metric)
     queries = x if queries is None else distances.embed(queries, metric)
     scale = distances.safe_scale(x, queries)
     squared = distances.listed_squared_distances(queries, x, indices, scale)
+    if sort:
+        _, order = lax.top_k(-lax.stop_gradient(squared), indices.shape[1])
+        indices, squared = (jnp.take_along_axis(a, order, axis=1, mode="clip") for a in (indices, squared))
     return Neighbors(indices, safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2))
 
 
-@functools.partial(jax.jit, static_argnames=("k", "metric"))
-def search(x: Array, queries: Array | None, k: int, metric: Metric) -> Array:
+def search(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None = None) -> Array:
     """Returns the `k` nearest rows of `x` for each query, or for each row of `x` itself."""
+    return (_search if _is_long(x, queries) else _search_at_once)(x, queries, k, metric, mesh)
+
+
+def _is_long(x: Array, queries: Array | None) -> bool:
+    """Whether to search in batches, with a progress bar, rather than as a single program."""
+    return len(x if queries is None else queries) > _batch_rows(x) and checks.is_concrete(x, queries)
+
+
+def _batch_rows(x: Array) -> int:
+    return _BLOCK_ROWS * max(4, _BATCH_WORK // (_BLOCK_ROWS * len(x) * (x.shape[1] + _SELECTION_WORK)))
+
+
+def _search(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Array:
     is_self = queries is None
-    dtype = x.dtype if queries is None else jnp.result_type(x, queries)
-    x = distances.embed(x.astype(dtype), metric)
-    queries = x if queries is None else distances.embed(queries.astype(dtype), metric)
-    scale = distances.safe_scale(x, queries)
+    x, queries = distances.embedded(x, queries, metric)
+    ranker = _ranker(x, queries, k + is_self)
+    eager = checks.is_concrete(ranker)
+    return map_batches(
+        lambda rows: _search_rows(rows, x, queries, ranker, k, is_self, mesh),
+        len(queries),
+        size=even_batch_size(len(queries), _batch_rows(x), mesh) if eager else len(queries),
+        eager=eager,
+        title="Finding neighbours",
+    )
 
-    def by_differences(rows: Array, candidates: Array | None) -> tuple[Array, Array]:
-        ids = jnp.arange(len(x), dtype=jnp.int32)[None] if candidates is None else candidates
-        points = x if candidates is None else take(x, candidates)
-        squared = (((take(queries, rows)[:, None] - points) * scale) ** 2).sum(axis=-1)
-        excluded = (ids >= len(x)) | (is_self & (ids == rows[:, None]))
-        closeness, best = lax.top_k(jnp.where(excluded, -jnp.inf, -squared), k)
-        # Slicing off the last column instead would make XLA sort whole rows.
-        return best if candidates is None else jnp.take_along_axis(ids, best, axis=1), -closeness.min(axis=1)
 
-    num_candidates = k + is_self + _SPARE_CANDIDATES + k // 8
-    all_rows = jnp.arange(len(queries), dtype=jnp.int32)
-    direct_rows = max(1, min(len(queries), BLOCK_SIZE // x.size))
-    if len(x) <= 4 * num_candidates:
-        return lax.map(lambda row: by_differences(row[None], None)[0][0], all_rows, batch_size=direct_rows)
+_search_at_once = jax.jit(_search, static_argnums=(2, 3, 4))
 
-    group_size = 2 ** round(math.log2(len(x) / num_candidates) / 2)
-    centre = x.mean(axis=0)
+
+class _Ranker(NamedTuple):
+    scale: Array
+    centre: Array
+    matrix: Array  # [d + 1, n and padding]
+
+
+def _candidate_sizes(num_points: int, needed: int) -> tuple[int, int]:
+    """Returns how many candidates the product picks, and the size of the groups in which it looks for them."""
+    num_candidates = needed + _SPARE_CANDIDATES + needed // 8
+    return num_candidates, 2 ** max(0, round(math.log2(num_points / num_candidates) / 2))
+
+
+@functools.partial(jax.jit, static_argnames="needed")
+def _ranker(x: Array, queries: Array, needed: int) -> _Ranker:
+    scale, centre = distances.safe_scale(x, queries), x.mean(axis=0)
     # One more feature holds -|x|²/2, so that the product alone ranks the points.
-    centred, padding = (x - centre) * scale, -len(x) % group_size
-    offsets = jnp.pad(-(centred**2).sum(axis=1) / 2, (0, padding), constant_values=-jnp.finfo(dtype).max / 4)
-    ranker = jnp.concatenate([jnp.pad(centred, ((0, padding), (0, 0))).T, offsets[None]])
+    centred, padding = (x - centre) * scale, -len(x) % _candidate_sizes(len(x), needed)[1]
+    offsets = jnp.pad(-(centred**2).sum(axis=1) / 2, (0, padding), constant_values=-jnp.finfo(x.dtype).max / 4)
+    return _Ranker(scale, centre, jnp.concatenate([jnp.pad(centred, ((0, padding), (0, 0))).T, offsets[None]]))
+
+
+@functools.partial(jax.jit, static_argnames=("k", "is_self", "mesh"))
+def _search_rows(
+    rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int, is_self: bool, mesh: Mesh | None
+) -> Array:
+    return map_rows(functools.partial(_search_share, k=k, is_self=is_self), mesh, rows, x, queries, ranker)
+
+
+def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: int, is_self: bool) -> Array:
+    by_differences = functools.partial(_by_differences, x, queries, ranker.scale, k, is_self)
+    num_candidates, group_size = _candidate_sizes(len(x), k + is_self)
+    if len(x) <= 4 * num_candidates:
+        return lax.map(lambda row: by_differences(row[None], None)[0][0], rows, batch_size=_direct_rows(x, rows))
 
     def search_block(rows: Array) -> tuple[Array, Array]:
-        block = (take(queries, rows) - centre) * scale
-        products = jnp.matmul(jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), ranker, precision="highest")
+        block = (take(queries, rows) - ranker.centre) * ranker.scale
+        products = jnp.matmul(jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), ranker.matrix, precision="highest")
         closeness, candidates = _largest(products, num_candidates, group_size)
         indices, kth = by_differences(rows, candidates)
         norms = (block**2).sum(axis=1)
         nearest_rejected = norms - 2 * closeness.min(axis=1)
-        error = rounding_bound(norms, kth, x.shape[1])
+        error = distances.rounding_bound(norms, kth, x.shape[1])
         # An error this small beside the distance can only swap ties, as rounding the differences does.
-        return indices, (kth + error <= nearest_rejected) | (kth == 0) | (error <= 256 * jnp.finfo(dtype).eps * kth)
+        return indices, (kth + error <= nearest_rejected) | (kth == 0) | (error <= 256 * jnp.finfo(x.dtype).eps * kth)
 
-    block_rows = min(_BLOCK_ROWS, len(queries), max(1, _MAX_BLOCK_SIZE // max(len(x), num_candidates * x.shape[1])))
-    blocks = jnp.arange(len(queries) + -len(queries) % block_rows, dtype=jnp.int32).reshape(-1, block_rows)
-    indices, certain = (a.reshape(-1, *a.shape[2:])[: len(queries)] for a in lax.map(search_block, blocks))
+    block_rows = min(_BLOCK_ROWS, len(rows), max(1, _MAX_BLOCK_SIZE // max(len(x), num_candidates * x.shape[1])))
+    blocks = pad_rows(rows, block_rows, mode="edge").reshape(-1, block_rows)
+    indices, certain = (lax.collapse(a, 0, 2)[: len(rows)] for a in lax.map(search_block, blocks))
+    return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self)
 
-    doubtful = jnp.nonzero(~certain, size=len(queries) + direct_rows, fill_value=len(queries))[0].astype(jnp.int32)
+
+def redone(
+    indices: Array, doubtful: Array, rows: Array, x: Array, queries: Array, scale: Array, is_self: bool
+) -> Array:
+    """Replaces the `doubtful` rows of `indices`, which belong to `queries[rows]`, by direct differences."""
+    size = _direct_rows(x, rows)
+    places = jnp.nonzero(doubtful, size=len(rows) + size, fill_value=len(rows))[0].astype(jnp.int32)
 
     def redo(block: Array, indices: Array) -> Array:
-        rows = lax.dynamic_slice_in_dim(doubtful, block * direct_rows, direct_rows)
-        return indices.at[rows].set(by_differences(rows, None)[0], mode="drop")
+        chosen = lax.dynamic_slice_in_dim(places, block * size, size)
+        found, _ = _by_differences(x, queries, scale, indices.shape[1], is_self, take(rows, chosen), None)
+        return indices.at[chosen].set(found, mode="drop")
 
-    return lax.fori_loop(0, -(-(~certain).sum() // direct_rows), redo, indices)
+    return lax.fori_loop(0, -(-doubtful.sum() // size), redo, indices)
 
 
-def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int) -> Array:
-    """Bounds the rounding of a squared distance from a product, for points within the radius.
+def _direct_rows(x: Array, rows: Array) -> int:
+    return max(1, min(len(rows), BLOCK_SIZE // x.size))
 
-    Both inputs are squared. Errors are taken to add up as a random walk over the features.
-    """
-    span = 2 * jnp.sqrt(query_norms) + jnp.sqrt(squared_radius)
-    return (2 + math.sqrt(num_features) / 2) * jnp.finfo(query_norms.dtype).eps * span**2
+
+def _by_differences(
+    x: Array, queries: Array, scale: Array, k: int, is_self: bool, rows: Array, candidates: Array | None
+) -> tuple[Array, Array]:
+    """Returns the nearest of the candidates, or of all points, and the squared distance to the last of them."""
+    ids = jnp.arange(len(x), dtype=jnp.int32)[None] if candidates is None else candidates
+    points = x if candidates is None else take(x, candidates)
+    squared = (((take(queries, rows)[:, None] - points) * scale) ** 2).sum(axis=-1)
+    excluded = (ids >= len(x)) | (is_self & (ids == rows[:, None]))
+    closeness, best = lax.top_k(jnp.where(excluded, -jnp.inf, -squared), k)
+    # Slicing off the last column instead would make XLA sort whole rows.
+    return best if candidates is None else jnp.take_along_axis(ids, best, axis=1), -closeness.min(axis=1)
 
 
 def _largest(values: Array, count: int, group_size: int) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.construct import distances, kernels
 from graphssl_jax._src.construct.distances import BLOCK_SIZE, Metric
 from graphssl_jax._src.construct.kernels import Kernel, gaussian_kernel
-from graphssl_jax._src.construct.neighbors import nearest_neighbors, rounding_bound
+from graphssl_jax._src.construct.neighbors import nearest_neighbors
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph, assemble
@@ -117,7 +117,7 @@ def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metri
     norms = (centred**2).sum(axis=1)
     squared = norms[rows, None] + norms - 2 * jnp.matmul(centred[rows], centred.T, precision="highest")
     limit = (radius * scale) ** 2 if metric == "euclidean" else 2 * radius * scale**2
-    limit += rounding_bound(norms[rows], limit, points.shape[1])
+    limit += distances.rounding_bound(norms[rows], limit, points.shape[1])
     return (squared <= limit[:, None]) & (rows[:, None] < jnp.arange(len(points)))
 
 

@@ -1,0 +1,132 @@
+"""k-means cells, the index of an approximate search."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from graphssl_jax._src.construct import distances, selection
+from graphssl_jax._src.construct.batches import map_batches
+from graphssl_jax._src.construct.plan import Plan
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.mesh import map_rows, pad_rows
+from graphssl_jax._src.core.numerics import any_true, take
+from graphssl_jax._src.core.pytree import pytree_dataclass
+
+_KMEANS_STEPS = 5
+# Where the centroid of an empty cell goes: far beyond the scaled points, so that no query lists it.
+_FAR_AWAY = 2.0**40
+
+
+@pytree_dataclass
+class Centroids:
+    """`positions[cells, d]`, and the `origin[d]` on which products are centred. Both are multiplied by `scale`."""
+
+    scale: Array
+    origin: Array
+    positions: Array
+
+
+@pytree_dataclass
+class Cells:
+    """Cell c holds `members[starts[c]:starts[c + 1]]`, in the windows from `first_windows[c]` up to the next cell's."""
+
+    scale: Array
+    members: Array
+    starts: Array
+    first_windows: Array
+
+
+def build_cells(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None) -> tuple[Cells, Array]:
+    """Returns the cells of `x`, and each query's nearest, `int32[m, num_probes]`."""
+    shuffled, is_surplus, sample, centroids = _draw(key, x, queries, plan)
+    for _ in range(_KMEANS_STEPS):
+        centroids = _recentre(centroids, x, sample, _nearest_cells(sample, x, centroids, plan, mesh))
+
+    def nearest(points: Array) -> Array:
+        # Batches of the sample's size reuse its compilation.
+        return map_batches(
+            lambda rows: _nearest_cells(rows, points, centroids, plan, mesh),
+            len(points),
+            size=plan.num_samples,
+            eager=checks.is_concrete(points, centroids),
+            title="Assigning points to cells",
+        )
+
+    probes = nearest(x)
+    return _fill(centroids.scale, probes, shuffled, is_surplus, plan), probes if plan.is_self else nearest(queries)
+
+
+@functools.partial(jax.jit, static_argnames="plan")
+def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Array, Array, Centroids]:
+    """Returns the points in random order, which of them no query needs, a sample, and the first centroids.
+
+    Sorting by a salted hash shuffles the points and brings twins together. Past k + 1 copies, more change
+    no distance. Leaving those out keeps a pile of twins from drawing all the centroids and all the visits.
+    """
+    words = lax.bitcast_convert_type(x, jnp.uint32).reshape(len(x), -1)
+    words ^= jax.random.bits(key, words.shape[1:], jnp.uint32)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        words = (words ^ words >> 16) * np.uint32(multiplier)
+    places = jnp.arange(len(x), dtype=jnp.int32)
+    hashes, shuffled = lax.sort_key_val((words ^ words >> 16).sum(axis=1, dtype=jnp.uint32), places)
+
+    def repeats(gap: int) -> Array:
+        return (hashes == jnp.roll(hashes, gap)) & (places >= gap)
+
+    ranks = jnp.where(repeats(1), len(x), jnp.cumsum(~repeats(1), dtype=jnp.int32) - 1)
+    sample = shuffled[: plan.num_samples].at[ranks].set(shuffled, mode="drop")
+    scale = distances.safe_scale(x) if plan.is_self else distances.safe_scale(x, queries)
+    positions = take(x, sample[: plan.num_cells]) * scale
+    return shuffled, repeats(plan.k + 1), sample, Centroids(scale, positions[0], positions)
+
+
+@functools.partial(jax.jit, static_argnames=("plan", "mesh"))
+def _nearest_cells(rows: Array, points: Array, centroids: Centroids, plan: Plan, mesh: Mesh | None) -> Array:
+    def rank(blocks: Array, points: Array, centroids: Centroids) -> Array:
+        positions = centroids.positions - centroids.origin
+        position_norms = (positions**2).sum(axis=1, keepdims=True)
+
+        def rank_block(rows: Array) -> Array:
+            scaled = take(points, rows) * centroids.scale
+            block = scaled - centroids.origin
+            norms = (block**2).sum(axis=1)
+            products = jnp.einsum("cd,qd->cq", positions, block, precision="highest")
+            keys = selection.smallest_keys(
+                position_norms + norms - 2 * products, False, plan.num_probes, plan.num_probes
+            )
+            # Tight clusters far apart leave the product nothing but rounding to tell their cells apart.
+            runner_up = selection.key_distances(keys[:, 1])
+            is_blurred = any_true(runner_up < 4 * distances.rounding_bound(norms, runner_up, block.shape[1]))
+
+            def by_differences() -> Array:
+                squared = lax.map(lambda position: ((scaled - position) ** 2).sum(axis=1), centroids.positions)
+                return lax.top_k(-squared.T, plan.num_probes)[1]
+
+            return lax.cond(is_blurred, by_differences, lambda: selection.key_positions(keys, plan.num_cells))
+
+        return lax.map(rank_block, blocks)
+
+    blocks = pad_rows(rows, plan.block, mode="edge").reshape(-1, plan.block)
+    return map_rows(rank, mesh, blocks, points, centroids).reshape(-1, plan.num_probes)[: len(rows)]
+
+
+@jax.jit
+def _recentre(centroids: Centroids, x: Array, sample: Array, probes: Array) -> Centroids:
+    cells, old = probes[:, 0], centroids.positions
+    # Summing offsets rather than positions keeps the digits of a tight cluster.
+    offsets = jax.ops.segment_sum(take(x, sample) * centroids.scale - take(old, cells), cells, len(old))
+    counts = jnp.bincount(cells, length=len(old))[:, None]
+    return dataclasses.replace(centroids, positions=jnp.where(counts > 0, old + offsets / counts.clip(1), _FAR_AWAY))
+
+
+@functools.partial(jax.jit, static_argnames="plan")
+def _fill(scale: Array, probes: Array, shuffled: Array, is_surplus: Array, plan: Plan) -> Cells:
+    cells = jnp.where(is_surplus, plan.num_cells, take(probes[:, 0], shuffled))
+    sizes = jnp.zeros(plan.num_cells + 1, jnp.int32).at[cells + 1].add(1, mode="drop")
+    starts, first_windows = jnp.cumsum(jnp.stack([sizes, -(-sizes // plan.window)]), axis=1)
+    return Cells(scale, lax.sort_key_val(cells, shuffled)[1], starts, first_windows)
