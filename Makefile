@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint docs benchmarks
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
@@ -13,6 +13,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
 # make benchmarks SUITE=propagation SECTIONS="solves products"
 SUITE ?= propagation
