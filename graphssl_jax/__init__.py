@@ -67,7 +67,9 @@ from graphssl_jax._src.losses.laplacian import (
 from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, softmax_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.propagation.harmonic import harmonic
+from graphssl_jax._src.propagation.many_classes import BestClasses, propagate_in_blocks
 from graphssl_jax._src.propagation.mbo import poisson_mbo
+from graphssl_jax._src.propagation.new_points import extend_scores
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
@@ -92,6 +94,7 @@ from graphssl_jax._src.training.tables import table_step
 __version__ = "0.1.0"
 
 __all__ = [
+    "BestClasses",
     "Block",
     "Classification",
     "ClosedForm",
@@ -149,6 +152,7 @@ __all__ = [
     "edge_batch",
     "edge_sampler",
     "estimate_recall",
+    "extend_scores",
     "find_edges",
     "fit",
     "fixed_point",
@@ -198,6 +202,7 @@ __all__ = [
     "poisson_mbo",
     "predict",
     "probabilities",
+    "propagate_in_blocks",
     "radius_graph",
     "random_walk_laplacian",
     "random_walk_loss",

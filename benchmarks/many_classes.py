@@ -1,0 +1,43 @@
+"""The peak memory of solving classes in blocks, beside solving them all at once."""
+
+import numpy as np
+from common import CACHE, in_fresh_process, main, peak_gigabytes, report
+from scipy.spatial import KDTree
+
+import graphssl_jax as gs
+
+NUM_POINTS = 50_000
+
+
+def problem(num_classes: int) -> tuple[gs.Graph, np.ndarray]:
+    """Returns the 10-NN graph of uniform points in a four-dimensional cube, and one label a class."""
+    x = np.random.default_rng(0).uniform(size=(NUM_POINTS, 4)).astype(np.float32)
+    labels = np.where(np.arange(NUM_POINTS) < num_classes, np.arange(NUM_POINTS), -1)
+    return gs.knn_graph(x, k=10, neighbors=KDTree(x).query(x, 11)[1]), labels
+
+
+def peak_of(way: str, num_classes: int) -> float:
+    """Spreads the labels, saves the predictions for comparison, and returns the process's peak memory."""
+    graph, labels = problem(num_classes)
+    if way == "blocks":
+        best = gs.propagate_in_blocks(graph, labels, num_classes=num_classes)
+        predicted, converged = best.classes[:, 0], best.converged
+    else:
+        whole = gs.label_spreading(graph, gs.one_hot(labels, num_classes))
+        predicted, converged = gs.predict(whole.scores), whole.converged
+    assert converged
+    np.save(CACHE / f"many_classes_{way}.npy", predicted)
+    return peak_gigabytes()
+
+
+def memory() -> None:
+    CACHE.mkdir(exist_ok=True)
+    report("classes", "in blocks", "all at once", "predictions that differ")
+    for num_classes in (100, 1000):
+        peaks = [f"{in_fresh_process(peak_of, way, num_classes):.2f} GB" for way in ("blocks", "whole")]
+        blocks, whole = (np.load(CACHE / f"many_classes_{way}.npy") for way in ("blocks", "whole"))
+        report(num_classes, *peaks, f"{(blocks != whole).sum()} of {NUM_POINTS:,}")
+
+
+if __name__ == "__main__":
+    main(memory)

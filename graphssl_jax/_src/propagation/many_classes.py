@@ -1,0 +1,145 @@
+"""Propagation for more classes than fit in memory at once.
+
+Each block solves for some classes, and for one more column that stands for all the others. A block is
+then a whole problem of its own: every labelled row is one-hot, Poisson's mean label counts every label,
+and a row's sum is the same in all blocks.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.graph import Graph, require_graph
+from graphssl_jax._src.core.numerics import safe_divide
+from graphssl_jax._src.core.progress import progress_bar
+from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.propagation.mbo import poisson_mbo
+from graphssl_jax._src.propagation.pluggable import Propagate, run_propagation
+from graphssl_jax._src.propagation.result import Propagation
+from graphssl_jax._src.propagation.spreading import label_spreading
+
+
+@pytree_dataclass
+class BestClasses:
+    """The result of `propagate_in_blocks`.
+
+    Attributes:
+        classes: `int32[n, num_best]`, best first, so `classes[:, 0]` is the prediction. It is -1
+            where the score is zero or NaN.
+        scores: `float[n, num_best]`.
+        reached: `bool[n]`, whether a node has a path to a label.
+        converged: `bool[]`, whether every block did.
+    """
+
+    classes: Array
+    scores: Array
+    reached: Array
+    converged: Array
+
+
+# The best so far, and each row's sum over all classes.
+_State = tuple[BestClasses, Array]
+
+
+def propagate_in_blocks(
+    graph: Graph,
+    labels: ArrayLike,
+    *,
+    num_classes: int,
+    propagate: Propagate = label_spreading,
+    num_best: int | None = None,
+    block_size: int = 32,
+) -> BestClasses:
+    """Returns the largest scores in each row of `propagate(graph, one_hot(labels, num_classes))`.
+
+    The classes are solved a block at a time, by one compiled program, so memory grows with
+    n · `block_size` rather than n · `num_classes`. Rows too faint for the dtype, which the solvers store
+    rescaled, keep the order and the ratios of the whole solve's scores.
+
+    Args:
+        graph: Any graph that `propagate` takes.
+        labels: `int[n]`, with -1 for unlabelled.
+        num_classes: C.
+        propagate: `harmonic`, `label_spreading` or `poisson`, with any options bound by
+            `functools.partial`. A rule of your own must be linear in the targets, and treat all
+            columns alike.
+        num_best: How many classes to keep for each node. Left out, 3, or all if there are fewer.
+        block_size: The columns of one solve. One of them stands for the classes of the other blocks.
+
+    >>> path = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4)
+    >>> best = gs.propagate_in_blocks(path, [7, -1, -1, 99], num_classes=100, propagate=gs.harmonic, num_best=2)
+    >>> best.classes.tolist()
+    [[7, -1], [7, 99], [99, 7], [99, -1]]
+    """
+    require_graph(graph)
+    num_classes = checks.as_size("num_classes", num_classes, maximum=2**30)
+    num_best = checks.as_size("num_best", min(3, num_classes) if num_best is None else num_best, maximum=num_classes)
+    width = min(checks.as_size("block_size", block_size, minimum=2) - 1, num_classes)
+    if getattr(propagate, "func", propagate) is poisson_mbo:
+        raise ValueError("propagate is poisson_mbo, whose classes compete, so they cannot be split. Use poisson.")
+    labels = checks.as_array(labels)
+    checks.require_shape("labels", labels, (graph.num_nodes,), "one class for each node, or -1; not one-hot")
+    labels = jnp.asarray(checks.as_ids("labels", labels, start=-1, stop=num_classes))
+
+    def add_block(state: _State, first: Any) -> tuple[_State, None]:
+        targets = _block_targets(labels, first, width)
+        result = run_propagation("propagate", propagate, graph, targets)
+        checks.require_shape("propagate's scores", result.scores, targets.shape, "that of its targets")
+        return _merge(state, result, first, num_classes), None
+
+    # A plain call loops here, which keeps the checks and warnings of `propagate` and can show progress.
+    state, first = _empty_state(graph.weights, graph.num_nodes, num_best), 0
+    with progress_bar("Classes", num_classes) as show:
+        while first < num_classes and checks.is_concrete(state, graph, labels):
+            state, _ = jax.block_until_ready(add_block(state, first))
+            first += width
+            show(first)
+    if first < num_classes:
+        state, _ = lax.scan(jax.checkpoint(add_block), state, jnp.arange(first, num_classes, width))
+    return state[0]
+
+
+@functools.partial(jax.jit, static_argnames=("num_nodes", "num_best"))
+def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
+    scores = jnp.full((num_nodes, num_best), -jnp.inf, jnp.result_type(weights, jnp.result_type(float)))
+    best = BestClasses(jnp.full(scores.shape, -1, jnp.int32), scores, jnp.zeros(num_nodes, bool), jnp.array(True))
+    return best, jnp.zeros((num_nodes, 1), scores.dtype)
+
+
+@functools.partial(jax.jit, static_argnames="width")
+def _block_targets(labels: Array, first: Array, width: int) -> Array:
+    columns = jnp.where((labels >= first) & (labels < first + width), labels - first, width)
+    return jax.nn.one_hot(jnp.where(labels < 0, -1, columns), width + 1)
+
+
+@jax.jit
+def _merge(state: _State, result: Propagation, first: Array, num_classes: Array) -> _State:
+    best, sums = state
+    block, sums = _on_common_scale(result.scores.astype(sums.dtype), sums)
+    ids = (first + jnp.arange(block.shape[1] - 1)).astype(jnp.int32)
+    block = jnp.where(ids < num_classes, block[:, :-1], -jnp.inf)
+    scores = jnp.concatenate([best.scores, block], axis=1)
+    classes = jnp.concatenate([best.classes, jnp.broadcast_to(ids, block.shape)], axis=1)
+    # Earlier classes win a tie, as in `predict`. A NaN wins too, so that it shows.
+    _, places = lax.top_k(jnp.where(jnp.isnan(scores), jnp.inf, lax.stop_gradient(scores)), best.scores.shape[1])
+    scores, classes = (jnp.take_along_axis(part, places, axis=1) for part in (scores, classes))
+    classes = jnp.where(jnp.abs(scores) > 0, classes, -1)
+    return BestClasses(classes, scores, best.reached | result.reached, best.converged & result.converged), sums
+
+
+def _on_common_scale(block: Array, sums: Array) -> tuple[Array, Array]:
+    """Rescales the faint rows of a block to the `sums` that they had in the first.
+
+    A solve stores a row that would underflow as its direction alone, at a size that says nothing
+    about other blocks. Signed rows, whose sums cancel, are never that faint.
+    """
+    values = lax.stop_gradient(block)
+    own = values.sum(axis=1, keepdims=True)
+    is_faint = (own < jnp.finfo(own.dtype).eps) & (2 * own > jnp.abs(values).sum(axis=1, keepdims=True))
+    sums = jnp.where(is_faint & (sums == 0), own, sums)
+    return block * jnp.where(is_faint, safe_divide(sums, own), 1), sums
