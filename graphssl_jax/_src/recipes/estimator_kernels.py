@@ -1,0 +1,64 @@
+"""The estimators' kernels. scikit-learn measures the distances: it takes sparse points, and compiles nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.special
+from sklearn.metrics import pairwise_distances_chunked
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import NearestNeighbors
+
+from graphssl_jax._src.construct.kernels import RIM
+from graphssl_jax._src.core import checks
+from graphssl_jax._src.core.graph import require_weights
+
+
+def neighbor_weights(search: NearestNeighbors, queries: Any, k: int, *, gaussian: bool) -> Any:
+    """Returns a sparse row for each query or, if there are none, for each searched point without itself.
+
+    The weights are ones, or the `gaussian` ones that `knn_graph` gives by default.
+    """
+    size = search.n_samples_fit_
+    k = min(k, size - (queries is None))
+    if k == 0:
+        return scipy.sparse.csr_array((1, 1))
+    distances, indices = search.kneighbors(queries, k)
+    weights = np.ones(indices.shape)
+    if gaussian:
+        rim = distances.max(axis=1, keepdims=True).astype(float)
+        weights = np.exp(-RIM / 2 * (distances / np.where(rim > 0, rim, 1)) ** 2)
+    entries = weights.ravel(), indices.ravel(), np.arange(0, indices.size + 1, k)
+    return scipy.sparse.csr_array(entries, shape=(len(indices), size))
+
+
+def rbf_weights(points: Any, gamma: float) -> np.ndarray:
+    if points.shape[0] > checks.MAX_DENSE_NODES:
+        raise ValueError(
+            f"X has {points.shape[0]:,} rows, but kernel='rbf' holds n x n arrays of "
+            f"{8e-9 * points.shape[0] ** 2:,.1f} GB each, and is limited to {checks.MAX_DENSE_NODES:,}. "
+            "Use kernel='knn'."
+        )
+    return rbf_kernel(points.astype(float), gamma=gamma)
+
+
+def rbf_means(points: Any, values: np.ndarray, queries: Any, gamma: float) -> np.ndarray:
+    """Returns the mean of `values` around each query. Its weights are normalised in log space."""
+
+    def means(squared: np.ndarray, _: int) -> np.ndarray:
+        return scipy.special.softmax(-gamma * squared, axis=1) @ values
+
+    pair = queries.astype(float), points.astype(float)
+    return np.concatenate(list(pairwise_distances_chunked(*pair, reduce_func=means, working_memory=64, squared=True)))
+
+
+def own_weights(kernel: Callable[[Any, Any], Any], points: Any, others: Any) -> Any:
+    """Returns a user's `kernel(points, others)`, checked."""
+    weights = kernel(points, others)
+    is_sparse = scipy.sparse.issparse(weights)
+    weights = scipy.sparse.csr_array(weights) if is_sparse else np.asarray(weights)
+    shape, meaning = (points.shape[0], others.shape[0]), "a row for each row of its first argument"
+    checks.require_shape("the kernel's result", weights, shape, f"{meaning}, and a column for each of its second")
+    require_weights("the kernel's weights", weights.data if is_sparse else weights)
+    return weights

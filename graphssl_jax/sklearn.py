@@ -1,0 +1,10 @@
+"""The library's scikit-learn estimators."""
+
+try:
+    import sklearn  # noqa: F401
+except ImportError as error:
+    raise ImportError('graphssl_jax.sklearn needs scikit-learn. In the clone, run: pip install ".[sklearn]"') from error
+
+from graphssl_jax._src.recipes.estimators import LabelPropagation, LabelSpreading, PoissonLearning
+
+__all__ = ["LabelPropagation", "LabelSpreading", "PoissonLearning"]
