@@ -12,6 +12,7 @@ from graphssl_jax._src.construct.matrices import from_dense, from_scipy, to_dens
 from graphssl_jax._src.construct.neighbors import nearest_neighbors
 from graphssl_jax._src.construct.radius import radius_graph
 from graphssl_jax._src.construct.recall import estimate_recall
+from graphssl_jax._src.construct.sharding import shard
 from graphssl_jax._src.core.components import connected_components
 from graphssl_jax._src.core.eigen import Eigenpairs, top_eigenpairs
 from graphssl_jax._src.core.fixed_point import fixed_point
@@ -213,6 +214,7 @@ __all__ = [
     "sage_layer",
     "sdne",
     "sdne_loss",
+    "shard",
     "softmax_loss",
     "solve",
     "sparse_features",

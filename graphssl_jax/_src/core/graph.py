@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.layout import Layout, sparse_layout
+from graphssl_jax._src.core.mesh import require_automatic_context, spans_processes, split_rows
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.core.sharded_layout import ShardedLayout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,9 +58,20 @@ class Graph:
         """`bool[E]`, false for padding edges."""
         return self.senders < self.num_nodes
 
+    @property
+    def mesh(self) -> Mesh | None:
+        """The mesh that `shard` split the graph over, with an automatic axis; otherwise `None`."""
+        layout = self._layouts[0]
+        return layout.mesh if isinstance(layout, ShardedLayout) else None
+
     def with_weights(self, weights: ArrayLike) -> "Graph":
-        """Returns the same edges with new `weights[E]`, in the order of `senders`. Nothing is rebuilt."""
-        weights = checks.as_float("weights", weights)
+        """Returns the same edges with new `weights[E]`, in the order of `senders`. Nothing is rebuilt.
+
+        For a sharded graph, the padding edges that `shard` appended may be left out.
+        """
+        weights, layout = checks.as_float("weights", weights), self._layouts[0]
+        if isinstance(layout, ShardedLayout) and weights.shape in ((layout.num_given_edges,), (self.num_edges,)):
+            weights = split_rows(jnp.pad(weights, (0, self.num_edges - len(weights))), layout.mesh)
         checks.require_shape("weights", weights, self.senders.shape, "one for each of graph.senders")
         if checks.is_concrete(weights, self.senders):
             require_weights("weights", np.where(np.asarray(self.senders) < self.num_nodes, weights, 0))
@@ -83,6 +97,8 @@ def require_graph(graph: Graph) -> None:
         )
     if graph.senders.ndim != 1:
         raise ValueError("graph is a stack of graphs, but this function takes one. Map it with jax.vmap.")
+    if graph.mesh is not None:
+        require_automatic_context()
 
 
 def checks_graph(jitted: Function) -> Function:
@@ -98,6 +114,8 @@ def checks_graph(jitted: Function) -> Function:
 
 def require_concrete_graph(graph: Graph, function: str) -> None:
     require_graph(graph)
+    if spans_processes(graph.senders):
+        raise ValueError(f"{function} needs the whole graph in one process, but graph is sharded over several.")
     if not checks.is_concrete(graph):
         raise TypeError(f"{function} cannot be traced. Call it outside jit, vmap and grad.")
 

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -26,6 +27,9 @@ _SCATTER_COST = 6  # of one chunk, in gathered slots
 _MAX_UNROLLED_SUM = 16
 _MIN_BLOCK = 2048
 _MAX_BLOCKS = 32
+
+# The head's width, a chunk's width, the chunks in a block, and the number of blocks.
+Sizes = tuple[int, int, int, int]
 
 
 class Layout(Protocol):
@@ -60,7 +64,7 @@ class DenseLayout:
 
     def oriented(self, num_edges: int, *, transposed: bool) -> "DenseLayout":
         ids = jnp.arange(self.num_rows)
-        return DenseLayout(_oriented(self.edges, ids, ids, num_edges, transposed))
+        return DenseLayout(oriented_edges(self.edges, ids, ids, num_edges, transposed))
 
     def place(self, weights: Array, diagonal: Array | None = None) -> Array:
         values = take_or_zero(weights, self.edges)
@@ -78,7 +82,7 @@ class DenseLayout:
         return jnp.minimum(keys, (keys + (UNREACHABLE - gains)).min(axis=1))
 
 
-class _Slots(NamedTuple):
+class Slots(NamedTuple):
     head: Array
     tail: Array
     diagonal: Array | None
@@ -106,19 +110,19 @@ class SparseLayout:
         return self.head_columns.shape[-2]
 
     @property
-    def entries(self) -> _Slots:
+    def entries(self) -> Slots:
         """Each slot's edge, arranged like placed values."""
-        return _Slots(self.head_edges, self.tail_edges, None)
+        return Slots(self.head_edges, self.tail_edges, None)
 
     def oriented(self, num_edges: int, *, transposed: bool) -> "SparseLayout":
-        head = _oriented(self.head_edges, jnp.arange(self.num_rows), self.head_columns, num_edges, transposed)
-        tail = _oriented(self.tail_edges, self.tail_rows, self.tail_columns, num_edges, transposed)
+        head = oriented_edges(self.head_edges, jnp.arange(self.num_rows), self.head_columns, num_edges, transposed)
+        tail = oriented_edges(self.tail_edges, self.tail_rows, self.tail_columns, num_edges, transposed)
         return dataclasses.replace(self, head_edges=head, tail_edges=tail)
 
-    def place(self, weights: Array, diagonal: Array | None = None) -> _Slots:
-        return _Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)
+    def place(self, weights: Array, diagonal: Array | None = None) -> Slots:
+        return Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)
 
-    def multiply(self, values: _Slots, x: Array) -> Array:
+    def multiply(self, values: Slots, x: Array) -> Array:
         def row_sums(columns: Array, slots: Array) -> Array:
             # Written out one gather at a time, because XLA then fuses them into a single loop.
             terms = (by_row(slots[:, j], x) * take(x, columns[:, j]) for j in range(columns.shape[1]))
@@ -129,7 +133,7 @@ class SparseLayout:
             head += by_row(values.diagonal, x) * x
         return self._fold_tail(head, values.tail, row_sums, "add")
 
-    def outer(self, left: Array, right: Array) -> _Slots:
+    def outer(self, left: Array, right: Array) -> Slots:
         def row_products(rows: Array, columns: Array) -> Array:
             if rows.ndim == 2 or rows.shape[-1] > _MAX_UNROLLED_SUM:
                 return (rows[:, None] * take(right, columns)).sum(axis=-1)
@@ -139,13 +143,18 @@ class SparseLayout:
 
         tail = row_products(take_or_zero(left, self.tail_rows), self.tail_columns)
         diagonal = (left * right).sum(axis=-1) if len(left) == len(right) else None
-        return _Slots(row_products(left, self.head_columns), tail, diagonal)
+        return Slots(row_products(left, self.head_columns), tail, diagonal)
 
-    def min_plus(self, gains: _Slots, keys: Array) -> Array:
+    def min_plus(self, gains: Slots, keys: Array) -> Array:
+        return self.lower_bounds(keys, gains, keys)
+
+    def lower_bounds(self, bounds: Array, gains: Slots, keys: Array) -> Array:
+        """Returns `min(bounds[i], keys[j] + cost[i, j])` over j: `min_plus` for a matrix of any shape."""
+
         def row_minima(columns: Array, slots: Array) -> Array:
             return (take(keys, columns) + (UNREACHABLE - slots)).min(axis=1)
 
-        head = jnp.minimum(keys, row_minima(self.head_columns, gains.head))
+        head = jnp.minimum(bounds, row_minima(self.head_columns, gains.head))
         return self._fold_tail(head, gains.tail, row_minima, "min")
 
     def _fold_tail(self, head: Array, values: Array, reduce: Callable[[Array, Array], Array], scatter: str) -> Array:
@@ -164,7 +173,7 @@ class SparseLayout:
         return lax.fori_loop(jnp.int32(0), self.used_blocks, fold_block, head)
 
 
-def _oriented(edges: Array, rows: Array, columns: Array, num_edges: int, transposed: bool) -> Array:
+def oriented_edges(edges: Array, rows: Array, columns: Array, num_edges: int, transposed: bool) -> Array:
     is_twin = rows[:, None] > columns if transposed else rows[:, None] < columns
     return jnp.where(is_twin | (edges == num_edges), edges + num_edges, edges)
 
@@ -175,6 +184,14 @@ def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_ed
     A `fitted` layout takes its sizes from the degrees, which must be concrete. Otherwise they follow
     from the shapes alone. The matrix may have any number of columns.
     """
+    sizes = fitted_sizes if fitted else lambda _: _worst_case_sizes(num_nodes, len(rows))
+    return jax.tree.map(jnp.asarray, arrange(rows, columns, edges, num_nodes, num_edges, sizes))
+
+
+def arrange(
+    rows: Any, columns: Any, edges: Any, num_nodes: int, num_edges: int, sizes: Callable[[Any], Sizes]
+) -> SparseLayout:
+    """`sparse_layout` with any `sizes(degrees)`. NumPy entries give a layout of NumPy arrays."""
     xp: Any = np if isinstance(rows, np.ndarray) else jnp
     num_entries = len(rows)
     order = xp.argsort(rows, stable=True)
@@ -183,9 +200,7 @@ def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_ed
     edges = xp.append(edges[order], np.int32(num_edges))
     degrees = xp.diff(offsets)
 
-    head_width, chunk_width, block_size, num_blocks = (
-        _fitted_sizes(degrees) if fitted else _worst_case_sizes(num_nodes, num_entries)
-    )
+    head_width, chunk_width, block_size, num_blocks = sizes(degrees)
 
     def fill(owners: Any, starts: Any, stops: Any, width: int) -> tuple[Any, Any]:
         entries = starts[:, None] + xp.arange(width, dtype="int32")
@@ -194,7 +209,7 @@ def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_ed
         return xp.where(used, columns[entries], owners[:, None]), edges[entries]
 
     head = fill(xp.arange(num_nodes, dtype="int32"), offsets[:-1], offsets[1:], head_width)
-    chunks_per_row = _count_chunks(degrees, head_width, chunk_width)
+    chunks_per_row = count_chunks(degrees, head_width, chunk_width)
     chunk_stops = xp.cumsum(chunks_per_row, dtype="int32")
     chunks = xp.arange(block_size * num_blocks, dtype="int32")
     tail_rows = xp.searchsorted(chunk_stops, chunks, side="right").astype("int32")
@@ -202,22 +217,19 @@ def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_ed
     rank = chunks - (chunk_stops - chunks_per_row)[owners]
     tail = fill(owners, offsets[owners] + head_width + rank * chunk_width, offsets[owners + 1], chunk_width)
     used_blocks = -(-chunk_stops[-1] // block_size)
-    head_columns, head_edges, tail_columns, tail_edges, tail_rows, used_blocks = map(
-        jnp.asarray, (*head, *tail, tail_rows, used_blocks)
-    )
-    return SparseLayout(head_columns, head_edges, tail_columns, tail_edges, tail_rows, used_blocks, num_blocks)
+    return SparseLayout(*head, *tail, tail_rows, used_blocks, num_blocks)
 
 
-def _count_chunks(degrees: Any, head_width: int, chunk_width: int) -> Any:
+def count_chunks(degrees: Any, head_width: int, chunk_width: int) -> Any:
     return -(-(degrees - head_width).clip(min=0) // chunk_width)
 
 
-def _fitted_sizes(degrees: np.ndarray) -> tuple[int, int, int, int]:
+def fitted_sizes(degrees: np.ndarray) -> Sizes:
     distinct, counts = np.unique(degrees, return_counts=True)
     options = []
     for head_width in range(1, _MAX_HEAD_WIDTH + 1):
         for chunk_width in _CHUNK_WIDTHS:
-            chunks = int(counts @ _count_chunks(distinct, head_width, chunk_width))
+            chunks = int(counts @ count_chunks(distinct, head_width, chunk_width))
             cost = len(degrees) * head_width + chunks * (chunk_width + _SCATTER_COST)
             options.append((cost, head_width, chunk_width, chunks))
     _, head_width, chunk_width, chunks = min(options)
@@ -226,7 +238,7 @@ def _fitted_sizes(degrees: np.ndarray) -> tuple[int, int, int, int]:
     return head_width, chunk_width, max(chunks, 2), 1
 
 
-def _worst_case_sizes(num_nodes: int, num_entries: int) -> tuple[int, int, int, int]:
+def _worst_case_sizes(num_nodes: int, num_entries: int) -> Sizes:
     # A kNN graph has room for 2k entries a row and fills about 1.5k of them.
     head_width = int(np.clip(round(0.7 * num_entries / num_nodes), 3, _MAX_HEAD_WIDTH))
     chunk_width = 8 if head_width >= 7 else 4

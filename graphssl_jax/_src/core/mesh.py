@@ -1,5 +1,6 @@
 """Work that is split over a mesh of devices with one axis."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -55,6 +56,34 @@ def pad_rows(x: Array, multiple: int, **options: Any) -> Array:
     """Appends rows, as `jnp.pad` makes them, until `multiple` divides their number."""
     missing = -len(x) % multiple
     return jnp.pad(x, [(0, missing)] + [(0, 0)] * (x.ndim - 1), **options) if missing else x
+
+
+def split_rows(x: Array, mesh: Mesh) -> Array:
+    """Places an equal run of rows on each device."""
+    place = jax.lax.with_sharding_constraint if isinstance(x, jax.core.Tracer) else jax.device_put
+    return place(x, NamedSharding(mesh, PartitionSpec(*mesh.axis_names)))
+
+
+def replicate(arrays: Any, mesh: Mesh | None) -> Any:
+    """Copies a pytree of arrays to every device, and so lets every process read them."""
+    return arrays if mesh is None else _replicate(arrays, mesh)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def _replicate(arrays: Any, mesh: Mesh) -> Any:
+    return jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, PartitionSpec()))
+
+
+def sum_into_groups(x: Array, groups: Array, num_groups: int, mesh: Mesh | None) -> Array:
+    """`segment_sum` that moves only the sums. Left to itself, XLA gathers all of `groups` if they split unevenly."""
+    if mesh is None:
+        return jax.ops.segment_sum(x, groups, num_groups)
+
+    def total(x: Array, groups: Array) -> Array:
+        return jax.lax.psum(jax.ops.segment_sum(x, groups, num_groups), mesh.axis_names)
+
+    mapped = jax.shard_map(total, mesh=mesh, in_specs=PartitionSpec(*mesh.axis_names), out_specs=PartitionSpec())
+    return mapped(pad_rows(x, mesh.size), pad_rows(groups, mesh.size))
 
 
 def map_rows(function: Callable[..., Any], mesh: Mesh | None, rows: Any, *shared: Any) -> Any:

@@ -11,9 +11,11 @@ from jax import Array
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph, checks_graph, real_weights, require_undirected
+from graphssl_jax._src.core.mesh import split_rows
 from graphssl_jax._src.core.numerics import safe_divide, safe_rsqrt, take
 from graphssl_jax._src.core.product import Matrix, product
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.core.sharded_layout import ShardedLayout
 
 
 @pytree_dataclass
@@ -57,6 +59,9 @@ def _apply(operator: Operator, x: Array) -> Array:
     dtype = jnp.result_type(checks.as_float("x", x), *jax.tree.leaves(operator._matrices[0][1]))
     matrices = [(layout, jax.tree.map(lambda v: v.astype(dtype), values)) for layout, values in operator._matrices]
     columns = x.reshape(len(x), math.prod(x.shape[1:])).astype(dtype)
+    if isinstance(layout := matrices[0][0], ShardedLayout):
+        # Also shows jit the mesh of an operator that it got through a closure.
+        columns = split_rows(columns, layout.mesh)
     scaled = columns if operator._right is None else operator._right[:, None] * columns
     result = product(matrices[0], matrices[-1], scaled)
     if operator._left is not None:

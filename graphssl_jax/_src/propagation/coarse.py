@@ -11,6 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.core.conjugate_gradient import LinearMap
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.layout import UNREACHABLE
+from graphssl_jax._src.core.mesh import sum_into_groups
 from graphssl_jax._src.core.numerics import any_true, safe_rsqrt, take
 from graphssl_jax._src.core.operators import scaled_weights
 
@@ -46,7 +47,7 @@ def coarse_correction(graph: Graph, weights: Array, diagonal: Array, slack: Arra
     inverse = jnp.pad(inverse, ((0, 1), (0, 0)))
 
     def correct(x: Array) -> Array:
-        return take(jnp.matmul(inverse, jax.ops.segment_sum(x, cells, _NUM_CELLS), precision="highest"), cells)
+        return take(jnp.matmul(inverse, sum_into_groups(x, cells, _NUM_CELLS, graph.mesh), precision="highest"), cells)
 
     return correct
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.graph import Graph, both_directions, require_graph
+from graphssl_jax._src.core.mesh import replicate, spans_processes
 from graphssl_jax._src.core.numerics import any_true, take
 from graphssl_jax._src.core.pytree import pytree_dataclass
 from graphssl_jax._src.sampling.alias import AliasTable, alias_table
@@ -95,6 +96,8 @@ def matrix_entries(graph: Graph) -> tuple[Any, Any, Any]:
     """Returns the rows, columns and weights of A, in NumPy if they are concrete. Padding weighs zero."""
     require_graph(graph)
     arrays = graph.senders, graph.receivers, graph.weights
+    if spans_processes(graph.senders):
+        arrays = replicate(arrays, graph.mesh)
     on_host = checks.is_concrete(arrays)
     xp: Any = np if on_host else jnp
     rows, columns, weights = map(np.asarray, arrays) if on_host else lax.stop_gradient(arrays)
@@ -110,7 +113,7 @@ def matrix_entries(graph: Graph) -> tuple[Any, Any, Any]:
 def build_rows(graph: Graph) -> Rows:
     rows, columns, weights = matrix_entries(graph)
     build = _build_on_host if isinstance(weights, np.ndarray) else _build_traced
-    return build(rows, columns, weights, graph.num_nodes)
+    return replicate(build(rows, columns, weights, graph.num_nodes), graph.mesh)
 
 
 def _build_on_host(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, num_nodes: int) -> Rows:

@@ -6,7 +6,6 @@ Both give the exact distribution, so their mixture does too. Walkers advance ind
 rejected holds nobody up, and one that finishes starts the next walk of its lane.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.core.numerics import any_true, take
-from graphssl_jax._src.sampling.bits import Seeds, stream_bits, stream_seeds, unit_interval
+from graphssl_jax._src.sampling.bits import Seeds, stream_bits, unit_interval
 from graphssl_jax._src.sampling.rows import Rows
 
 # Enough for XLA to use several threads. Fewer lanes get more walks each, and so finish closer together.
@@ -32,13 +31,13 @@ class _Walkers(NamedTuple):
     leader_time: Array
 
 
-@functools.partial(jax.jit, static_argnames=("length", "directed"))
-def second_order_walks(key: Array, rows: Rows, starts: Array, p: Array, q: Array, length: int, directed: bool) -> Array:
+def second_order_walks(
+    rows: Rows, starts: Array, seeds: Seeds, p: Array, q: Array, length: int, directed: bool
+) -> Array:
     """Returns `int32[len(starts), length]`, for a length of at least 2 and starts that are nodes or -1."""
     count = len(starts)
     turns = -(-count // _CPU_LANES) if jax.default_backend() == "cpu" else 1
     num_lanes = -(-count // turns)
-    seeds = stream_seeds(key, (count,))
     # Logarithms of the three biases, over the bound that rejection uses. Only going back may exceed it.
     log_biases = -jnp.log(jnp.stack([p, jnp.ones_like(p), q])).astype(jnp.float32)
     log_biases -= log_biases[1:].max()

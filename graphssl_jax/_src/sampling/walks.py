@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.mesh import map_rows
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
-from graphssl_jax._src.sampling.bits import stream_seeds
+from graphssl_jax._src.sampling.bits import Seeds, stream_seeds
 from graphssl_jax._src.sampling.rows import Rows, build_rows
 from graphssl_jax._src.sampling.second_order import second_order_walks
 
@@ -22,6 +24,7 @@ class WalkSampler:
 
     _rows: Rows
     _directed: bool = static()
+    _mesh: Mesh | None = static()
 
     def sample(
         self, key: Array, starts: ArrayLike, *, length: int, p: float | Array = 1.0, q: float | Array = 1.0
@@ -36,8 +39,8 @@ class WalkSampler:
             starts = jnp.where((starts >= 0) & (starts < num_nodes), starts, -1)
         biases = _as_bias("p", p), _as_bias("q", q)
         if length <= 2 or len(starts) == 0 or (checks.is_concrete(p, q) and np.asarray(p) == np.asarray(q) == 1):
-            return _first_order_walks(key, self._rows, starts, length)
-        return second_order_walks(key, self._rows, starts, *biases, length, self._directed)
+            return _walks(key, self, starts, None, length)
+        return _walks(key, self, starts, biases, length)
 
     def __repr__(self) -> str:
         return f"WalkSampler(directed={self._directed})"
@@ -50,7 +53,7 @@ def walk_sampler(graph: Graph) -> WalkSampler:
     >>> sampler.sample(jax.random.key(0), [0, 1], length=3).tolist()
     [[0, 1, 2], [1, 2, -1]]
     """
-    return WalkSampler(build_rows(graph), graph.directed)
+    return WalkSampler(build_rows(graph), graph.directed, graph.mesh)
 
 
 def random_walks(
@@ -60,6 +63,7 @@ def random_walks(
 
     The first step follows the weights. After t → v, a walk goes to x in proportion to `A[v, x]` times
     1/p if x is t, 1 if `A[t, x] > 0`, and 1/q otherwise. To draw repeatedly, keep a `walk_sampler`.
+    On a sharded graph the devices share out the starts, each with all the tables, and the walks are the same.
 
     Args:
         key: A PRNG key.
@@ -85,9 +89,17 @@ def _as_bias(name: str, value: float | Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="length")
-def _first_order_walks(key: Array, rows: Rows, starts: Array, length: int) -> Array:
-    seeds = stream_seeds(key, starts.shape)
+def _walks(key: Array, sampler: WalkSampler, starts: Array, biases: tuple[Array, Array] | None, length: int) -> Array:
+    def walk(walkers: tuple[Array, Seeds], rows: Rows, biases: tuple[Array, Array] | None) -> Array:
+        if biases is None:
+            return _first_order_walks(rows, *walkers, length)
+        return second_order_walks(rows, *walkers, *biases, length, sampler._directed)
 
+    # A walk depends only on its start and its seeds, and so not on the device that takes it.
+    return map_rows(walk, sampler._mesh, (starts, stream_seeds(key, starts.shape)), sampler._rows, biases)
+
+
+def _first_order_walks(rows: Rows, starts: Array, seeds: Seeds, length: int) -> Array:
     def advance(nodes: Array, step: Array) -> tuple[Array, Array]:
         first, size = rows.span(nodes)
         return jnp.where(size > 0, rows.column(rows.draw(first, size, seeds, step)), -1), nodes

@@ -1,0 +1,3 @@
+# tests/sharding puts sharded graphs through the transforms, on four devices.
+UNTRACEABLE = {"shard"}
+TABLE = []
