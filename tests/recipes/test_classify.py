@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import networkx
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 import scipy.sparse
 
 import graphssl_jax as gs
+from graphssl_jax._src.recipes import problem
 from graphssl_jax._src.recipes.classify import METHODS
 
 KEY = jax.random.key(0)
@@ -27,6 +30,15 @@ def test_every_method_finds_planted_groups(method):
 def test_features_alone_get_a_neighbor_graph(form):
     result = gs.classify(KEY, LABELS, features=form(FEATURES))
     assert (result.method, result.labels.tolist()) == ("poisson", TRUTH.tolist())
+
+
+def test_many_points_are_searched_approximately_and_once(monkeypatch):
+    search = mock.Mock(wraps=gs.approximate_neighbors)
+    monkeypatch.setattr(problem, "approximate_neighbors", search)
+    monkeypatch.setattr(problem, "_MAX_EXACT_POINTS", 89)
+    # Each class is also a component of its own, which eigenmaps alone would not show.
+    result = gs.classify(KEY, LABELS, features=FEATURES, method="laplacian_eigenmaps")
+    assert search.call_count == 1 and (result.labels == TRUTH).mean() >= 0.95
 
 
 @pytest.mark.parametrize("method", ["harmonic", "poisson", "hope"])

@@ -42,6 +42,7 @@ METHODS: dict[str, Callable[..., Array]] = {
     "harmonic": propagated.by_harmonic,
     "label_spreading": propagated.by_spreading,
     "poisson": propagated.by_poisson,
+    "poisson_mbo": propagated.by_poisson_mbo,
     **{embed.__name__: partial(by_embedding, embed) for embed in _EMBEDDINGS},
     "logistic_regression": linear.by_logistic_regression,
     "planetoid": by_planetoid,
@@ -68,7 +69,8 @@ def classify(
     Args:
         key: A PRNG key.
         labels: `int[n]`, classes from 0, and -1 for none.
-        graph: Left out, the 10-nearest-neighbour graph of `features`. A directed one is symmetrised.
+        graph: Left out, the 10-nearest-neighbour graph of `features`, approximate past 30,000 points.
+            A directed one is symmetrised.
         features: `[n, d]`, dense or SciPy sparse.
         validation_labels: Like `labels`, for other nodes. "auto" picks its method by them, and Planetoid and
             the GNNs their best step.

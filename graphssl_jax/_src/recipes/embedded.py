@@ -25,10 +25,21 @@ def by_embedding(embed: Callable[..., Embedding], key: Array, problem: Problem, 
     # A small graph has few dimensions to give. The number is even, since some methods have two halves.
     rank = np.sum(components >= 0) - (components.max() + 1)
     dim = 2 * int(np.clip(rank // 16, 1, 64))
-    if embed in (laplacian_eigenmaps, lle):
+    is_spectral = embed in (laplacian_eigenmaps, lle)
+    if is_spectral:
         # Their rough columns are as large as their smooth ones, so few labels can sort out only a few.
         dim = min(dim, max(problem.num_classes, int(np.sum(problem.labels >= 0)) // 3))
     vectors = embed(key, graph, **{"dim": dim, **options}).vectors
     vectors *= safe_rsqrt((vectors**2).sum(axis=1, keepdims=True))
+    if is_spectral and components.max() > 0:
+        # Their vectors do not say which component a node is in, and each class may have its own.
+        vectors = jnp.hstack([vectors, _class_shares(components, problem)])
     classifier = logistic_regression(vectors, problem.labels, num_classes=problem.num_classes, c=INVERSE_PENALTY)
     return jnp.where(problem.reached()[:, None], classifier.predict_probabilities(vectors), 0)
+
+
+def _class_shares(components: np.ndarray, problem: Problem) -> np.ndarray:
+    """Returns `[n, C]`: each class's share of the labels in a node's component."""
+    counts, given = np.zeros((components.max() + 1, problem.num_classes), np.float32), problem.labels >= 0
+    np.add.at(counts, (components[given], problem.labels[given]), 1)
+    return (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[components]

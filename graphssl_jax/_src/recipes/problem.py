@@ -1,11 +1,15 @@
 """The checked input of `classify`, which each of its methods takes."""
 
 import dataclasses
+import functools
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 
+from graphssl_jax._src.construct.approximate import approximate_neighbors
+from graphssl_jax._src.construct.distances import Metric
 from graphssl_jax._src.construct.editing import symmetrize
 from graphssl_jax._src.construct.knn import knn_graph
 from graphssl_jax._src.core import checks
@@ -15,6 +19,8 @@ from graphssl_jax._src.core.graph import Graph, require_concrete_graph
 from graphssl_jax._src.gnn.features import SparseFeatures
 
 _NUM_NEIGHBORS = 10
+_MAX_EXACT_POINTS = 30_000
+_SEARCH_EFFORT = 2.0
 _MAX_DENSE_ENTRIES = 10**9
 _MAX_SCORES = 2**31 - 1
 
@@ -31,18 +37,24 @@ class Problem:
 
     def graph(self) -> Graph:
         """Returns the given graph, or else the kNN graph of the features."""
-        if self.given_graph is not None:
-            return self.given_graph
-        k = min(_NUM_NEIGHBORS, len(self.labels) - 1)
-        if not scipy.sparse.issparse(self.features):
-            return knn_graph(self.features, k=k)
-        if np.prod(self.features.shape) > _MAX_DENSE_ENTRIES:
+        return self._neighbor_graph if self.given_graph is None else self.given_graph
+
+    @functools.cached_property
+    def _neighbor_graph(self) -> Graph:
+        is_sparse = scipy.sparse.issparse(self.features)
+        if is_sparse and np.prod(self.features.shape) > _MAX_DENSE_ENTRIES:
             raise ValueError(
                 f"features has shape {self.features.shape}, and a neighbour search would make it dense, which is "
                 f"limited to {_MAX_DENSE_ENTRIES:,} entries. Reduce its dimension first, or pass graph=."
             )
+        x = self.features.toarray() if is_sparse else self.features
         # Sparse rows are counts as a rule, whose lengths say little.
-        return knn_graph(self.features.toarray(), k=k, metric="cosine")
+        metric: Metric = "cosine" if is_sparse else "euclidean"
+        if len(x) <= _MAX_EXACT_POINTS:
+            return knn_graph(x, k=min(_NUM_NEIGHBORS, len(x) - 1), metric=metric)
+        # A fixed key, so that every seed and method sees the same graph.
+        found = approximate_neighbors(jax.random.key(0), x, k=_NUM_NEIGHBORS, metric=metric, effort=_SEARCH_EFFORT)
+        return knn_graph(x, neighbors=found, metric=metric)
 
     def undirected_graph(self) -> Graph:
         return symmetrize(self.graph())
