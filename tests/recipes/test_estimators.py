@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import graphssl_jax as gs
+from graphssl_jax._src.recipes import estimator_neighbors
 from graphssl_jax.sklearn import LabelPropagation, LabelSpreading, PoissonLearning
 from tests.propagation import reference
 
@@ -126,6 +127,27 @@ def test_poisson_learning_is_poisson_on_the_default_graph(metric):
     expected = gs.probabilities(reference.poisson(gs.knn_graph(x, metric=metric), gs.one_hot(y, 3)))
     np.testing.assert_allclose(model.label_distributions_, expected, atol=1e-3)
     np.testing.assert_allclose(model.predict_proba(new), gs.extend_scores(x, expected, new, metric=metric), atol=1e-3)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_search_for_large_inputs_finds_the_same_graph(metric, monkeypatch):
+    x, y, _, _ = blobs()
+    x = np.tile(x, 8)
+    expected = PoissonLearning(metric=metric).fit(x, y).label_distributions_
+    monkeypatch.setattr(estimator_neighbors, "_MIN_WORK_TO_COMPILE", 0)
+    beyond_float32 = PoissonLearning(metric=metric).fit(1e50 * x, y)
+    np.testing.assert_allclose(beyond_float32.label_distributions_, expected, atol=1e-4)
+    monkeypatch.setattr(NearestNeighbors, "kneighbors", None)
+    np.testing.assert_allclose(PoissonLearning(metric=metric).fit(x, y).label_distributions_, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", [LabelSpreading(gamma=0.1), *ON_NEIGHBORS[1:]], ids=repr)
+def test_an_offset_the_size_of_a_timestamp_changes_nothing_nor_do_sparse_queries(model):
+    x, y, _, new = blobs()
+    x, new = np.tile(x, 8), np.tile(new, 8)
+    expected = model.fit(x, y).predict_proba(new)
+    actual = model.fit(x + 1.7e9, y).predict_proba(scipy.sparse.csr_array(new + 1.7e9))
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 def test_knn_has_no_one_way_edges_and_no_self_loops():

@@ -9,12 +9,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.recipes.estimator_kernels import neighbor_weights
+from graphssl_jax._src.recipes.estimator_neighbors import NeighborKernel
 from graphssl_jax._src.recipes.estimator_solves import Solved
 
 _COUNT = (lambda v: isinstance(v, Integral) and int(v) >= 1, "an integer of at least 1")
@@ -60,7 +59,7 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
                 raise ValueError(f"{name} is {value!r}, but it must be {_RULES[name][1]}.")
         self.X_, y = validate_data(self, X, y, accept_sparse=["csr", "csc"])
         self.classes_, targets = _encode(y)
-        self._search: Any = None
+        self._neighbors: Any = None
         scores, num_steps, converged = self._solve(targets)
 
         self.n_iter_ = max(num_steps, 1)
@@ -70,9 +69,9 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self.label_distributions_ = np.full(scores.shape, 1 / len(self.classes_))
         self.label_distributions_[self.reached_] = self._distributions(scores[self.reached_])
         self.transduction_ = self._best_classes(scores)
-        if self._search is not None and not self.reached_.all():
+        if self._neighbors is not None and not self.reached_.all():
             # New points look only among those that have a class.
-            self._search.fit(self.X_[self.reached_])
+            self._neighbors.keep_only(self.reached_)
         if not converged:
             message = f"max_iter={self.max_iter} was reached without convergence. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -113,13 +112,14 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             message = f"No label reaches {(~reached).sum()} of {len(reached)} points, which get -1"
             warnings.warn(f"{message}. {self._how_to_connect()}.", RuntimeWarning, stacklevel=3)
 
-    def _neighbor_graph(self, metric: str, *, gaussian: bool) -> Any:
-        self._search = NearestNeighbors(metric=metric, n_jobs=self.n_jobs).fit(self.X_)
-        return neighbor_weights(self._search, None, self.n_neighbors, gaussian=gaussian)
+    def _neighbor_graph(self, metric: Any, *, gaussian: bool) -> Any:
+        self._neighbors = NeighborKernel(
+            self.X_, self.n_neighbors, metric=metric, gaussian=gaussian, n_jobs=self.n_jobs
+        )
+        return self._neighbors.among_points()
 
-    def _neighbor_votes(self, X: Any, *, gaussian: bool) -> np.ndarray:
-        weights = neighbor_weights(self._search, X, self.n_neighbors, gaussian=gaussian)
-        return weights @ self.label_distributions_[self.reached_]
+    def _neighbor_votes(self, X: Any) -> np.ndarray:
+        return self._neighbors.around(X) @ self.label_distributions_[self.reached_]
 
 
 def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The estimators' kernels. scikit-learn measures the distances: it takes sparse points, and compiles nothing."""
+"""The estimators' kernels on all pairs. scikit-learn measures the distances, since it takes sparse points."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,29 +8,10 @@ import scipy.sparse
 import scipy.special
 from sklearn.metrics import pairwise_distances_chunked
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.neighbors import NearestNeighbors
 
-from graphssl_jax._src.construct.kernels import RIM
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.graph import require_weights
-
-
-def neighbor_weights(search: NearestNeighbors, queries: Any, k: int, *, gaussian: bool) -> Any:
-    """Returns a sparse row for each query or, if there are none, for each searched point without itself.
-
-    The weights are ones, or the `gaussian` ones that `knn_graph` gives by default.
-    """
-    size = search.n_samples_fit_
-    k = min(k, size - (queries is None))
-    if k == 0:
-        return scipy.sparse.csr_array((1, 1))
-    distances, indices = search.kneighbors(queries, k)
-    weights = np.ones(indices.shape)
-    if gaussian:
-        rim = distances.max(axis=1, keepdims=True).astype(float)
-        weights = np.exp(-RIM / 2 * (distances / np.where(rim > 0, rim, 1)) ** 2)
-    entries = weights.ravel(), indices.ravel(), np.arange(0, indices.size + 1, k)
-    return scipy.sparse.csr_array(entries, shape=(len(indices), size))
+from graphssl_jax._src.recipes.estimator_neighbors import moved, origin_of
 
 
 def rbf_weights(points: Any, gamma: float) -> np.ndarray:
@@ -40,7 +21,7 @@ def rbf_weights(points: Any, gamma: float) -> np.ndarray:
             f"{8e-9 * points.shape[0] ** 2:,.1f} GB each, and is limited to {checks.MAX_DENSE_NODES:,}. "
             "Use kernel='knn'."
         )
-    return rbf_kernel(points.astype(float), gamma=gamma)
+    return rbf_kernel(moved(points.astype(float), origin_of(points)), gamma=gamma)
 
 
 def rbf_means(points: Any, values: np.ndarray, queries: Any, gamma: float) -> np.ndarray:
@@ -49,7 +30,8 @@ def rbf_means(points: Any, values: np.ndarray, queries: Any, gamma: float) -> np
     def means(squared: np.ndarray, _: int) -> np.ndarray:
         return scipy.special.softmax(-gamma * squared, axis=1) @ values
 
-    pair = queries.astype(float), points.astype(float)
+    origin = origin_of(points)
+    pair = moved(queries.astype(float), origin), moved(points.astype(float), origin)
     return np.concatenate(list(pairwise_distances_chunked(*pair, reduce_func=means, working_memory=64, squared=True)))
 
 

@@ -53,7 +53,7 @@ class _KernelClassifier(GraphClassifier):
             known = self.label_distributions_ * self.reached_[:, None]
             return kernels.own_weights(self.kernel, self.X_, X).T @ known
         if self.kernel == "knn":
-            return self._neighbor_votes(X, gaussian=False)
+            return self._neighbor_votes(X)
         return kernels.rbf_means(self.X_[self.reached_], self.label_distributions_[self.reached_], X, self.gamma)
 
     def _how_to_connect(self) -> str:
@@ -176,4 +176,4 @@ class PoissonLearning(GraphClassifier):
         return scipy.special.softmax(scores / np.sqrt(np.mean(scores**2)), axis=1)
 
     def _votes(self, X: Any) -> np.ndarray:
-        return self._neighbor_votes(X, gaussian=True)
+        return self._neighbor_votes(X)
