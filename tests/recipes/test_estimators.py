@@ -110,7 +110,7 @@ def test_knn_is_scikit_learn_on_the_undirected_graph(ours):
 
     def undirected(points, others):
         if others is points:
-            return search.kneighbors_graph().maximum(search.kneighbors_graph().T).toarray()
+            return (search.kneighbors_graph() + search.kneighbors_graph().T).toarray() / 2
         return search.kneighbors_graph(others).T
 
     theirs = getattr(semi_supervised, ours.__name__)

@@ -116,7 +116,8 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self._neighbors = NeighborKernel(
             self.X_, self.n_neighbors, metric=metric, gaussian=gaussian, n_jobs=self.n_jobs
         )
-        return self._neighbors.among_points()
+        weights = self._neighbors.among_points()
+        return (weights + weights.T) / 2
 
     def _neighbor_votes(self, X: Any) -> np.ndarray:
         return self._neighbors.around(X) @ self.label_distributions_[self.reached_]

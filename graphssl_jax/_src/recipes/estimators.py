@@ -35,7 +35,6 @@ class _KernelClassifier(GraphClassifier):
             method, options = (harmonic, {}) if alpha is None else (label_spreading, {"alpha": alpha})
             # scikit-learn's tol bounds a sum over all points, so it too is stricter for more of them.
             tol = self.tol / len(targets)
-            weights = weights.maximum(weights.T)
             solved = solve_on_neighbors(method, weights, targets, tol=tol, max_steps=self.max_iter, **options)
             # A solve can leave a score below zero: slightly if it converged, and a whole row if it did not.
             return solved._replace(scores=solved.scores.clip(min=0))
@@ -68,7 +67,7 @@ class LabelPropagation(_KernelClassifier):
     Args:
         kernel: "rbf" for exp(-gamma · d²), or a function from `[n, d]` and `[m, d]` to dense or sparse
             weights `[n, m]`. Both give scikit-learn's results. "knn" solves `harmonic` on the undirected
-            graph of nearest neighbours.
+            graph of nearest neighbours, in which an edge that only one end lists has half the weight.
         gamma: For "rbf".
         n_neighbors: For "knn". A point is not its own neighbour.
         max_iter: The limit on steps.
@@ -170,7 +169,7 @@ class PoissonLearning(GraphClassifier):
 
     def _solve(self, targets: np.ndarray) -> Solved:
         weights = self._neighbor_graph(self.metric, gaussian=True)
-        return solve_on_neighbors(poisson, (weights + weights.T) / 2, targets, tol=self.tol, max_steps=self.max_iter)
+        return solve_on_neighbors(poisson, weights, targets, tol=self.tol, max_steps=self.max_iter)
 
     def _distributions(self, scores: np.ndarray) -> np.ndarray:
         return scipy.special.softmax(scores / np.sqrt(np.mean(scores**2)), axis=1)
