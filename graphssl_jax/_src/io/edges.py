@@ -1,5 +1,6 @@
 """Edge lists and adjacency matrices."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 
 from graphssl_jax._src.construct.matrices import resolve_directed
 from graphssl_jax._src.io import headers
-from graphssl_jax._src.io.layout import EDGES, find_layout
+from graphssl_jax._src.io.layout import EDGES, find_layout, lines
 from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names
 from graphssl_jax._src.io.names import as_column, as_text, compact
 from graphssl_jax._src.io.numbers import read_numbers
@@ -25,12 +26,15 @@ def read_edges(
     if (matrix := read_matrix(source)) is not None:
         return _from_matrix(source, matrix)
     source = source.as_utf8(encoding)
+    if re.fullmatch(r"\S+ \S+ \{('.*)?\}\s*", next(lines(source), "")):
+        remedy = "Write the graph with its write_weighted_edgelist, or with data=False"
+        raise source.error(f"the braces hold NetworkX's edge attributes, which are Python code. {remedy}", 1)
     return _from_table(read_table(source, find_layout(source, EDGES, header)), weight_column)
 
 
 def _from_table(table: Table, weight_column: str | None) -> Edges:
-    start, end, weight = _find_columns(table, weight_column)
     kind = table.find(frozenset(["type"]), "direction")
+    start, end, weight = _find_columns(table, weight_column, kind)
     cause = "{} stands alone, but an edge needs two nodes. Start a title with #"
     table.refuse(table.columns[end].is_null(), cause, table.columns[start])
     senders, receivers = table.names(start, required="source"), table.names(end)
@@ -40,6 +44,8 @@ def _from_table(table: Table, weight_column: str | None) -> Edges:
             table.refuse(pc.and_(is_alone, pc.not_equal(as_text(table.columns[weight]), "")), "the target is missing")
         alone = senders.filter(is_alone)
         senders, receivers = (compact(names.filter(pc.invert(is_alone))) for names in (senders, receivers))
+        if not len(senders):
+            table.source.warn("no row has a target, so the graph has no edges")
     edges = table.filter(pc.invert(is_alone)) if len(alone) else table
     weights = None
     if weight is not None:
@@ -69,7 +75,7 @@ def _from_table(table: Table, weight_column: str | None) -> Edges:
     )
 
 
-def _find_columns(table: Table, weight_column: str | None) -> tuple[int, int, int | None]:
+def _find_columns(table: Table, weight_column: str | None, kind: int | None) -> tuple[int, int, int | None]:
     width = len(table.columns)
     if width < 2 or (width > 3 and not table.header):
         raise table.source.error(
@@ -83,7 +89,7 @@ def _find_columns(table: Table, weight_column: str | None) -> tuple[int, int, in
     if not table.header:
         return 0, 1, 2 if width == 3 else None
     ends = [table.find(names, what) for names, what in [(headers.SOURCE, "sources"), (headers.TARGET, "targets")]]
-    start, end = table.or_next_columns(ends, weight)
+    start, end = table.or_next_columns(ends, weight, kind)
     return start, end, weight
 
 

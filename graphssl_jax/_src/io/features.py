@@ -28,7 +28,7 @@ def read_features(path: Path, *, header: bool | None, named_rows: bool | None, e
             raise source.error(f"it has shape {matrix.shape}, but must have a row of features for each node")
         require_entries(source, matrix)
         nodes, is_numbered = row_names(source, matrix.shape[0])
-        values = scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix.astype(matrix.dtype.name)
+        values = scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix
         description = f"a matrix, {'its rows numbered from 0' if is_numbered else 'with named rows'}"
         return Features(source=source, nodes=[nodes], values=values, is_numbered=is_numbered, description=description)
     source = source.as_utf8(encoding)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from graphssl_jax._src.io.spreadsheet import is_number
+from graphssl_jax._src.io.spreadsheet import MISSING, is_number
 
 
 def _spellings(stems: str, endings: Sequence[str]) -> frozenset[str]:
@@ -42,7 +42,7 @@ def heads_labels(cells: Sequence[str]) -> bool:
 
 def heads_features(cells: Sequence[str]) -> bool:
     """Features are numbers, so any words are column names. So are 0, 1, 2... beside a column of node names."""
-    names = [cell for cell in cells[1:] if cell]
+    names = [cell for cell in cells[1:] if cell and cell.casefold() not in MISSING]
     if (not cells[0] or find(cells, NODE)) and all(name.isdecimal() or not is_number(name) for name in names):
         return bool(names) and len(set(names)) == len(names)
     return bool(names) and not any(map(is_number, names)) and not is_number(cells[0])

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
 from graphssl_jax._src.construct.edges import Merge, from_edges
-from graphssl_jax._src.io.names import as_text, number_names
+from graphssl_jax._src.io.names import as_text, look_alikes, number_names
 from graphssl_jax._src.io.parts import Edges, Features, Labels, Part
 from graphssl_jax._src.io.source import counted, shown
 
@@ -110,9 +111,18 @@ def _require_shared_names(parts: list[Part], masks: np.ndarray, names: Any) -> N
 
 
 def _warn_of_odd_names(parts: list[Part], masks: np.ndarray, names: Any) -> None:
-    """A totals row or a spoilt cell among numbered nodes is kept as a node, but not in silence."""
+    """A totals row, a spoilt cell or a second spelling is kept as a node, but not in silence."""
+    if all(pa.types.is_integer(column.type) for part in parts for column in part.nodes):
+        return
+    doubts = {}
     odd = np.flatnonzero(pc.invert(pc.ascii_is_decimal(names)).to_numpy(zero_copy_only=False))
-    if 0 < len(odd) <= _MAX_ODD_NAMES and 2 * len(odd) < len(names):
-        for node in odd:
-            part, name = parts[int(np.argmax(masks[:, node]))], names[node].as_py()
-            part.source.warn(f"{shown(name)} counts as a node, though most nodes are numbers", _line_of(part, name))
+    if len(odd) <= _MAX_ODD_NAMES and 2 * len(odd) < len(names):
+        doubts = dict.fromkeys(odd.tolist(), "counts as a node, though most nodes are numbers")
+    is_total = pc.match_substring_regex(names, "^(grand )?totals?:?$", ignore_case=True)
+    if (total := pc.index(is_total, True).as_py()) >= 0:
+        doubts[total] = "counts as a node. If that is a row of totals, remove it"
+    if pair := look_alikes(names):
+        doubts[pair[1]] = f"and {shown(names[pair[0]].as_py())} count as two nodes, since names are kept as typed"
+    for node, cause in doubts.items():
+        part, name = parts[int(np.argmax(masks[:, node]))], names[node].as_py()
+        part.source.warn(f"{shown(name)} {cause}", _line_of(part, name))

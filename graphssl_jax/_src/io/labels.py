@@ -1,6 +1,5 @@
 """Label tables."""
 
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,13 @@ import pyarrow.compute as pc
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import LABELS, find_layout
 from graphssl_jax._src.io.matrices import read_matrix, row_names
-from graphssl_jax._src.io.names import as_column, as_text, number_names
+from graphssl_jax._src.io.names import as_column, as_text, look_alikes, number_names
 from graphssl_jax._src.io.parts import Labels
 from graphssl_jax._src.io.source import Path, Source, counted, option, read_source, shown
+from graphssl_jax._src.io.spreadsheet import MISSING
 from graphssl_jax._src.io.table import Table, read_table
 
-_PLACEHOLDERS = {"-1", "?", "-", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "unlabeled", "unlabelled"}
+_PLACEHOLDERS = MISSING | {"-1", "none", "unknown", "unlabeled", "unlabelled"}
 
 
 def read_labels(
@@ -80,18 +80,15 @@ def _refuse_conflicts(table: Table, nodes: Any, labels: np.ndarray) -> None:
 
 def _warn_of_doubtful_classes(table: Table, labels: np.ndarray, classes: list[str], *, has_placeholder: bool) -> None:
     """Names are kept as typed, so a slip makes a class of its own."""
-    seen: dict[str, str] = {}
+    doubts = {}
+    if pair := look_alikes(pa.array(classes)):
+        doubts[pair[1]] = f"{shown(classes[pair[1]])} and {shown(classes[pair[0]])} count as two classes"
     for number, name in enumerate(classes):
-        key = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0").removesuffix(".")
-        if key in seen:
-            cause = f"{shown(name)} and {shown(seen[key])} count as two classes"
-        elif key in _PLACEHOLDERS and not has_placeholder:
-            cause = f"{shown(name)} counts as a class. If it means no label, pass {option('unlabelled', name)}"
-        else:
-            seen[key] = name
-            continue
+        if name.casefold() in _PLACEHOLDERS and not has_placeholder:
+            doubts[number] = f"{shown(name)} counts as a class. If it means no label, pass {option('unlabelled', name)}"
+            break
+    for number, cause in doubts.items():
         table.source.warn(cause, table.line(int(np.argmax(labels == number))))
-        return
 
 
 def _from_array(source: Source, array: Any) -> Labels:
@@ -99,7 +96,7 @@ def _from_array(source: Source, array: Any) -> Labels:
         cause = f"it holds {array.dtype} of shape {array.shape}, but must hold an integer for each node, or -1 for none"
         raise source.error(cause)
     nodes, is_numbered = row_names(source, len(array))
-    labels, classes = _number_classes(source, as_text(as_column(array.astype(array.dtype.name))), "-1")
+    labels, classes = _number_classes(source, as_text(as_column(array)), "-1")
     description = "an array, with -1 for no label"
     return Labels(
         source=source, nodes=[nodes], labels=labels, classes=classes, is_numbered=is_numbered, description=description

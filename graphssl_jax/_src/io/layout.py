@@ -115,6 +115,8 @@ def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
             first = tables[separator][0].cells
             if len(headers.find(first, kind.usual or headers.NODE)) >= (2 if kind.usual else 1) and len(first) > 1:
                 return separator
+    if not any(votes[separator] for separator in "\t;,") and headers.find([sample[0][1]], headers.NODE):
+        return ","  # a single column, whose names must not be split at their spaces
     # Decimal commas can be in every row, where a separator is in no more.
     best = max("\t;,", key=lambda separator: votes[separator] * (1 if separator == "," else 1.2))
     # As in `0 1 0,5`: a cell that holds several numbers is no name.
@@ -126,31 +128,48 @@ def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
 def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *, forced: bool) -> Row | None:
     width = _commonest(row.num_filled for row in rows if row.num_filled > 1)
     for index, row in enumerate(rows):
-        # A title is a sentence among words, or a few cells above many.
-        fits = row.num_filled <= width + 1 if separator == " " else kind.usual or row.num_filled >= width - 1
-        if fits and kind.is_header(row.cells):
-            is_apart = index and row.line > rows[index - 1].line + 1
-            if not (forced or is_apart) and any(above.num_filled in (width, row.num_filled) for above in rows[:index]):
+        if kind.is_header(row.cells) and not _is_title(rows[index : index + 2], kind, separator, width):
+            if not forced and _has_data_above(rows, index, width):
                 raise source.error(
                     f"{shown(*row.cells)} looks like a header, but the lines above it look like data. "
                     f"Pass {kind.header_option(True)} to skip them, or {kind.header_option(False)}",
                     row.line,
                 )
             return row
-    index = next((index for index, row in enumerate(rows) if row.num_filled > 1), 0)
-    first, below = rows[index], rows[index + 1 :]
-    if forced:
-        return first
+    first, *below = rows[next((index for index, row in enumerate(rows) if row.num_filled > 1), 0) :]
     seen = {cell for row in below for cell in row.cells}
-    is_new = [not any(cell in seen or is_number(cell) for cell in row.cells if cell) for row in (first, rows[0])]
-    if is_new[0] and headers.find(first.cells, kind.usual) and len(first.cells) >= width and below:
+
+    def is_new_words(row: Row) -> bool:
+        return not any(cell in seen or is_number(cell) for cell in row.cells if cell)
+
+    # One usual name will do, as in `id,topic`, if the row is otherwise unlike the data.
+    has_usual_name = headers.find(first.cells, kind.usual) and len(first.cells) >= width
+    if forced or (has_usual_name and below and is_new_words(first)):
         return first
-    is_above_numbers = is_new[1] and len(below) > 2 and all(is_number(row.cells[0]) for row in below)
     counts_columns = kind is FEATURES and width > 1 and first.cells == [str(column) for column in range(width)]
-    if is_above_numbers or counts_columns:
+    if counts_columns or (len(below) > 2 and is_new_words(rows[0]) and _are_numbered(below)):
         raise source.error(
             f"{shown(*filter(None, rows[0].cells))} may be a title, a header or data. "
             f"Start a title with #, or pass {kind.header_option(True)} or {kind.header_option(False)}",
             rows[0].line,
         )
     return None
+
+
+def _is_title(rows: list[Row], kind: Kind, separator: str, width: int) -> bool:
+    """Whether the first row, whose words would do for a header, is a sentence, or a few cells above many."""
+    row, *below = rows
+    if kind is FEATURES and len(row.cells) < width and any(kind.is_header(other.cells) for other in below):
+        return True
+    return row.num_filled > width + 1 if separator == " " else kind is FEATURES and row.num_filled < width - 1
+
+
+def _has_data_above(rows: list[Row], index: int, width: int) -> bool:
+    """A title or export details may have the table's width, but start with a word and are set off from the data."""
+    alike = [row for row in rows[:index] if row.num_filled in (width, rows[index].num_filled)]
+    is_set_off = rows[index].line > rows[index - 1].line + 1 or _are_numbered(rows[index + 1 :])
+    return any(not is_set_off or is_number(row.cells[0]) for row in alike)
+
+
+def _are_numbered(rows: list[Row]) -> bool:
+    return bool(rows) and all(is_number(row.cells[0]) for row in rows)

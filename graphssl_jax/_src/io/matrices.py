@@ -55,7 +55,8 @@ def read_matrix(source: Source) -> Any:
         checks.as_size(f"{source.path}: the number of rows", matrix.shape[0], maximum=checks.MAX_NODES)
         matrix = scipy.sparse.coo_array(matrix)
         matrix.sum_duplicates()
-    return matrix
+        return matrix
+    return matrix.astype(matrix.dtype.name, copy=False)  # in this machine's byte order
 
 
 def require_entries(source: Source, matrix: Any, *, minimum: float = -LARGEST, rule: str = "finite in float32") -> None:

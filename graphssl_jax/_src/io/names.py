@@ -37,6 +37,20 @@ def as_column(values: Any) -> Any:
     return pa.chunked_array([values])
 
 
+def look_alikes(names: Any) -> tuple[int, int] | None:
+    """Returns the places of two distinct names that were probably meant as one, in order."""
+    keys = pc.utf8_lower(pc.utf8_normalize(names, "NFKD"))
+    # What spreadsheets and data frames do to numbers: 1,000 or 1 000, then 7.0, then 007.
+    for pattern, kept in [(r"(\d)[, ](\d{3})", r"\1\2"), (r"(\.0*|,0*|;)$", ""), (r"^0+(\d)", r"\1")]:
+        keys = pc.replace_substring_regex(keys, pattern, kept)
+    if keys.equals(names):
+        return None
+    groups = keys.dictionary_encode().indices.to_numpy()
+    # Groups are numbered as they first appear, so the first repeat is the first to fall behind.
+    repeats = np.flatnonzero(groups != np.arange(len(groups)))
+    return (int(groups[repeats[0]]), int(repeats[0])) if len(repeats) else None
+
+
 def number_names(columns: Sequence[Any]) -> tuple[Any, list[np.ndarray]]:
     """Returns the distinct names as text, and each column as `int32` places among them.
 

@@ -12,7 +12,7 @@ from graphssl_jax._src.io.source import shown
 from graphssl_jax._src.io.spreadsheet import NUMBER
 from graphssl_jax._src.io.table import Table
 
-LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.nextafter(2.0**128 - 2.0**103, 0))  # the last number that rounds to a finite float32
 
 
 def read_numbers(table: Table, indices: Sequence[int], what: str, remedy: str) -> np.ndarray:

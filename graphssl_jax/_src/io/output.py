@@ -59,6 +59,8 @@ def whole_file(path: Path, *, text: bool = False) -> Iterator[Any]:
             os.fsync(written.fileno())
         draft.replace(target)
     except OSError as error:
+        if error.filename not in (None, str(draft)):
+            raise  # it is about another file
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import re
 
 NUMBER = r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
+MISSING = frozenset(["?", "-", "na", "n/a", "#n/a", "nan", "null"])  # what stands for a missing value, in lower case
 
 
 def is_number(text: str) -> bool:

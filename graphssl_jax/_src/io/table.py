@@ -94,9 +94,9 @@ class Table:
         )
         return self.find(best, "nodes")
 
-    def or_next_columns(self, found: list[int | None], taken: int | None = None) -> list[int]:
+    def or_next_columns(self, found: list[int | None], *taken: int | None) -> list[int]:
         """Fills in those not found with the first other columns, of which the named ones count first."""
-        others = [index for index in range(len(self.header)) if index not in (*found, taken)]
+        others = [index for index in range(len(self.header)) if index not in (*found, *taken)]
         if len(others) < found.count(None):
             raise self.source.error(f"a column is missing from {shown(*self.header)}", self.layout.start)
         others.sort(key=lambda index: not self.header[index])
