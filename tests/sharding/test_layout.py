@@ -125,6 +125,15 @@ def test_a_solver_step_moves_the_imported_rows_once_and_no_device_holds_all_edge
     assert f"[{graph.num_edges // 4}]" in program and f"[{graph.num_edges}" not in program
 
 
+def test_an_edited_graph_is_on_one_device_again(mesh):
+    graph = make("near", 200, directed=True)
+    sharded = gs.shard(graph, mesh)
+    for edit in gs.symmetrize, gs.add_self_loops, gs.remove_self_loops, lambda graph: gs.subgraph(graph, [5, 3, 4]):
+        edited = edit(sharded)
+        assert edited.mesh is None and len(bytes_by_device(edited)) == 1
+        assert_close(gs.to_scipy(edited).toarray(), gs.to_scipy(edit(graph)).toarray())
+
+
 def test_bad_calls_are_refused(mesh):
     graph = make("near", 200)
     with pytest.raises(TypeError, match="shard cannot be traced"):

@@ -1,6 +1,5 @@
 """Graphs from lists of edges."""
 
-import dataclasses
 import functools
 from typing import Any, Literal
 
@@ -164,8 +163,3 @@ def _combine_on_host(weights: Any, first: np.ndarray, counts: np.ndarray, slots:
 def _combine(weights: Array, first: Array, counts: Array, slots: Array, merge: Merge) -> Array:
     totals = (jax.ops.segment_max if merge == "max" else jax.ops.segment_sum)(weights, first, len(first))
     return take_or_zero(totals / counts.astype(totals.dtype) if merge == "mean" else totals, slots)
-
-
-def with_flags_of(source: Graph, graph: Graph) -> Graph:
-    """Carries the node mask and the overflow flag over to a graph on the same nodes."""
-    return dataclasses.replace(graph, node_mask=source.node_mask, overflow=source.overflow)

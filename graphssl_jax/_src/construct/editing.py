@@ -1,7 +1,7 @@
 """Graphs from graphs.
 
 On concrete graphs these drop padding edges, so pad last. On traced ones the shapes follow from those
-of the input, and removed edges become padding.
+of the input, and removed edges become padding. The results are not sharded, so shard last too.
 """
 
 import dataclasses
@@ -13,17 +13,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.construct.edges import Merge, merged_graph, with_flags_of
+from graphssl_jax._src.construct.edges import Merge, merged_graph
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, assemble, require_graph, require_weights
+from graphssl_jax._src.core.graph import Graph, assemble, require_graph, require_one_process, require_weights
 
 
 def _edge_arrays(graph: Graph, *others: Any) -> tuple[Any, Any, Any]:
     """Returns NumPy and host ids where they are concrete, which keeps them so under an outer `jit`."""
     require_graph(graph)
+    require_one_process(graph, "Editing")
     xp: Any = np if checks.is_concrete(graph.senders, graph.receivers, others) else jnp
     return xp, xp.asarray(graph.senders), xp.asarray(graph.receivers)
+
+
+def _with_flags(graph: Graph, node_mask: Array, overflow: Array) -> Graph:
+    """Flags that stayed on a sharded source's mesh would tie the new graph to those devices."""
+
+    def detach(flags: Array) -> Array:
+        is_shared = checks.is_concrete(flags) and isinstance(flags, Array) and len(flags.devices()) > 1
+        return jnp.asarray(np.asarray(flags)) if is_shared else flags
+
+    return dataclasses.replace(graph, node_mask=detach(node_mask), overflow=detach(overflow))
 
 
 def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False, halve_one_way: bool = False) -> Graph:
@@ -38,16 +49,17 @@ def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False, hal
     """
     if halve_one_way and merge != "mean":
         raise ValueError(f"merge is {merge!r}, but halve_one_way gives (A + Aᵀ)/2, so it must be 'mean'.")
-    xp, senders, receivers = _edge_arrays(graph)
+    require_graph(graph)
     if not graph.directed:
         return graph
+    xp, senders, receivers = _edge_arrays(graph)
     weights = graph.weights
     if halve_one_way:
         weights, merge = weights * xp.where(senders == receivers, 1, 0.5).astype(weights.dtype), "sum"
     result = merged_graph(
         senders, receivers, weights, num_nodes=graph.num_nodes, directed=False, merge=merge, only_repeated=mutual
     )
-    return with_flags_of(graph, result)
+    return _with_flags(result, graph.node_mask, graph.overflow)
 
 
 def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
@@ -61,14 +73,16 @@ def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
     counts = np.bincount(looped, minlength=size + 1) if xp is np else jnp.bincount(looped, length=size + 1)
     loops = xp.where(xp.asarray(graph.node_mask) & (counts[:size] == 0), xp.arange(size), size)
     weights = jnp.concatenate([graph.weights, jnp.full(size, weight, graph.weights.dtype)])
-    return with_flags_of(graph, _relisted(graph, xp.append(senders, loops), xp.append(receivers, loops), weights, size))
+    result = _relisted(graph, xp.append(senders, loops), xp.append(receivers, loops), weights, size)
+    return _with_flags(result, graph.node_mask, graph.overflow)
 
 
 def remove_self_loops(graph: Graph) -> Graph:
     """Returns the graph without its self-loops."""
     xp, senders, receivers = _edge_arrays(graph)
     senders = xp.where(senders == receivers, graph.num_nodes, senders)
-    return with_flags_of(graph, _relisted(graph, senders, receivers, graph.weights, graph.num_nodes))
+    result = _relisted(graph, senders, receivers, graph.weights, graph.num_nodes)
+    return _with_flags(result, graph.node_mask, graph.overflow)
 
 
 def subgraph(graph: Graph, nodes: ArrayLike) -> Graph:
@@ -101,7 +115,7 @@ def subgraph(graph: Graph, nodes: ArrayLike) -> Graph:
     else:
         new_ids = new_ids.at[jnp.where(exists, nodes, len(new_ids))].set(jnp.arange(size, dtype=jnp.int32), mode="drop")
     result = _relisted(graph, new_ids[senders], new_ids[receivers], graph.weights, size)
-    return dataclasses.replace(result, node_mask=graph.node_mask[nodes] & exists, overflow=graph.overflow)
+    return _with_flags(result, graph.node_mask[nodes] & exists, graph.overflow)
 
 
 def _relisted(graph: Graph, senders: Any, receivers: Any, weights: Array, num_nodes: int) -> Graph:
@@ -132,7 +146,7 @@ def pad(graph: Graph, *, num_nodes: int, num_edges: int) -> Graph:
     weights = extend(graph.weights, num_edges, 0)
     result = assemble(senders, receivers, weights, num_nodes=num_nodes, directed=graph.directed, fitted=False)
     node_mask = jnp.asarray(extend(graph.node_mask, num_nodes, False))
-    return dataclasses.replace(result, node_mask=node_mask, overflow=graph.overflow)
+    return _with_flags(result, node_mask, graph.overflow)
 
 
 def stack(graphs: Sequence[Graph]) -> Graph:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from typing import get_args
 
 import jax
 import numpy as np
@@ -14,13 +15,16 @@ from graphssl_jax._src.core.hosts import Hosts
 from graphssl_jax._src.core.mesh import as_mesh
 from graphssl_jax._src.core.partition import padded_edge_count, partition
 
+_MERGES = get_args(Merge)
+
 
 def shard(graph: Graph, mesh: Mesh, *, partial: bool = False, merge: Merge = "mean") -> Graph:
     """Splits a graph over a mesh, so that the functions which take it run on all its devices. Cannot be traced.
 
     Each of D devices gets 1/D of the edges and a run of ⌈n/D⌉ nodes. Nodes keep their ids and edges
     their order, with padding edges at the end. Node arrays need no preparation, and results have n rows.
-    To differentiate by the weights, call `with_weights` on the sharded graph.
+    To differentiate by the weights, call `with_weights` on the sharded graph. Results lie on `graph.mesh`,
+    which is `mesh` with an automatic axis. Shard last: editing a sharded graph gives one that is not sharded.
 
     Args:
         graph: Any graph. Under `jax.distributed`, every process of the mesh makes this call.
@@ -37,12 +41,12 @@ def shard(graph: Graph, mesh: Mesh, *, partial: bool = False, merge: Merge = "me
     """
     require_concrete_graph(graph, "shard")
     # Under jit even a new constant is traced.
-    if not checks.is_concrete(jax.device_put(0)):
+    if checks.is_traced(jax.device_put(0)):
         raise TypeError("shard cannot be traced. Call it outside jit, and pass the sharded graph in.")
-    if merge not in ("mean", "sum", "max"):
+    if merge not in _MERGES:
         raise ValueError(f"merge is {merge!r}, but it must be 'mean', 'sum' or 'max'.")
     hosts, num_nodes = Hosts(as_mesh(mesh)), graph.num_nodes
-    _require_agreement(hosts, graph, partial)
+    _require_agreement(hosts, graph, partial, merge)
     counts = hosts.gather(graph.num_edges) if partial else np.array([graph.num_edges])
     num_given = int(counts.sum())
     num_edges = padded_edge_count(num_given, mesh.size)
@@ -81,7 +85,7 @@ def shard(graph: Graph, mesh: Mesh, *, partial: bool = False, merge: Merge = "me
     )
 
 
-def _require_agreement(hosts: Hosts, graph: Graph, partial: bool) -> None:
+def _require_agreement(hosts: Hosts, graph: Graph, partial: bool, merge: Merge) -> None:
     """Raises in every process at once, since one that raised alone would leave the others waiting."""
     if hosts.count == 1:
         return
@@ -91,6 +95,7 @@ def _require_agreement(hosts: Hosts, graph: Graph, partial: bool) -> None:
 
     facts = {
         "partial": partial,
+        "merge": _MERGES.index(merge),
         "num_nodes": graph.num_nodes,
         "directed": graph.directed,
         "the weights' dtype": graph.weights.dtype.itemsize,

@@ -26,6 +26,11 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) or spans_processes(leaf) for leaf in jax.tree.leaves(trees))
 
 
+def is_traced(*trees: Any) -> bool:
+    """Whether a transform is at work. Unlike `not is_concrete`, this is false for values split between processes."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
 def as_array(value: ArrayLike) -> Any:
     """Returns an array without moving it to a device, which would narrow 64-bit values."""
     if isinstance(value, jax.Array):

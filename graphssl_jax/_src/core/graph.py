@@ -112,10 +112,16 @@ def checks_graph(jitted: Function) -> Function:
     return cast(Function, checked)
 
 
+def require_one_process(graph: Graph, work: str) -> None:
+    if spans_processes(graph.senders):
+        raise ValueError(
+            f"{work} needs the whole graph in one process, but graph is sharded over several. Do it before shard."
+        )
+
+
 def require_concrete_graph(graph: Graph, function: str) -> None:
     require_graph(graph)
-    if spans_processes(graph.senders):
-        raise ValueError(f"{function} needs the whole graph in one process, but graph is sharded over several.")
+    require_one_process(graph, function)
     if not checks.is_concrete(graph):
         raise TypeError(f"{function} cannot be traced. Call it outside jit, vmap and grad.")
 

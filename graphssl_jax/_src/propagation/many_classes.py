@@ -95,7 +95,7 @@ def propagate_in_blocks(
     # A plain call loops here, which keeps the checks and warnings of `propagate` and can show progress.
     state, first = _empty_state(graph.weights, graph.num_nodes, num_best), 0
     with progress_bar("Classes", num_classes) as show:
-        while first < num_classes and checks.is_concrete(state, graph, labels):
+        while first < num_classes and not checks.is_traced(state, graph, labels):
             state, _ = jax.block_until_ready(add_block(state, first))
             first += width
             show(first)

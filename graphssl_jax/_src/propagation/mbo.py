@@ -79,7 +79,7 @@ def poisson_mbo(
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
     start, result = _poisson_mbo(graph, targets, mask, class_priors, num_rounds, heat_steps, solver)
     warn_if_missed("poisson_mbo's first solve", start, solver, graph)
-    if checks.is_concrete(result) and start.converged and not result.converged:
+    if not checks.is_traced(result) and start.converged and not result.converged:
         message = (
             f"poisson_mbo missed class_priors by {float(result.residual):.2g}. The graph's components, or nodes "
             "that it cannot tell apart, do not allow such sizes: check the priors, or join more neighbours."

@@ -102,7 +102,7 @@ def fit(
     program = _checked_program(key, step, state, batches, evaluate, evaluate_every, patience)
     host_batches = iter(batches) if isinstance(batches, Iterable) and not callable(batches) else None
     # Under jit even a new constant is traced.
-    if not checks.is_concrete(program, state, jax.device_put(0)):
+    if checks.is_traced(program, state, jax.device_put(0)):
         if host_batches is not None or callback is not None:
             raise ValueError("Under jit or vmap, fit takes no callback, and batches must be a function of a key.")
         chunk_size = num_steps
