@@ -93,7 +93,7 @@ def report_race(work: str, ours: float, peer: str, theirs: float, note: str = ""
     report(work, f"{ours:.3g} s", f"{peer} {theirs:.3g} s", f"{theirs / ours:.2f}x", note)
 
 
-def main(*sections: Callable[[], None]) -> None:
+def main(*sections: Callable[[], None], header: tuple[str, ...] = ()) -> None:
     """Runs the sections named on the command line, or all of them."""
     by_name = {section.__name__: section for section in sections}
     parser = argparse.ArgumentParser()
@@ -102,5 +102,9 @@ def main(*sections: Callable[[], None]) -> None:
     if unknown := set(names) - set(by_name):
         parser.error(f"unknown sections {sorted(unknown)}; choose from {list(by_name)}")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {platform.machine()}, {os.cpu_count()} cores")
+    if header:
+        print()
+        report(*header)
+        report(*["---"] * len(header))
     for name in names:
         by_name[name]()

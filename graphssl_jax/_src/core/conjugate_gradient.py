@@ -1,19 +1,23 @@
 """Preconditioned conjugate gradients, independently in each column."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.core.numerics import inverse_power_of_two, safe_divide
 from graphssl_jax._src.core.solvers import ConjugateGradient, Solution, tolerance
+from graphssl_jax._src.core.tuning import tuning
 
 LinearMap = Callable[[Array], Array]
 
 # The recurrence's residual drifts from the true one through rounding. A true residual above this
 # share of b means more than rounding: the matrix is singular in this precision, or is not linear.
 _MAX_DRIFT = 0.05
+_MIN_WIDENED_ROWS = 2**15
 
 
 class _State(NamedTuple):
@@ -98,7 +102,11 @@ def conjugate_gradient(
 
 
 def _dot(left: Array, right: Array) -> Array:
-    return (left * right).sum(axis=0)
+    products, width = left * right, math.gcd(len(left), tuning().sum_width)
+    # A CPU adds up long rows faster than short ones. On a mesh, the reshape would move rows between devices.
+    if len(left) >= _MIN_WIDENED_ROWS and jax.typeof(products).sharding.mesh.empty:
+        products = products.reshape(len(left) // width, -1).sum(axis=0).reshape(width, -1)
+    return products.sum(axis=0)
 
 
 def relative_norm(x: Array, reference: Array) -> Array:

@@ -17,13 +17,12 @@ from jax import Array, lax
 
 from graphssl_jax._src.core.numerics import by_row, take, take_or_zero
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.core.tuning import tuning
 
 # The cost of a missing edge in `min_plus`. Twice this still fits in int32.
 UNREACHABLE = 2**30 - 1
 
-_MAX_HEAD_WIDTH = 12  # wider ones run out of CPU registers
 _CHUNK_WIDTHS = (4, 8, 16)
-_SCATTER_COST = 6  # of one chunk, in gathered slots
 _MAX_UNROLLED_SUM = 16
 _MIN_BLOCK = 2048
 _MAX_BLOCKS = 32
@@ -227,10 +226,10 @@ def count_chunks(degrees: Any, head_width: int, chunk_width: int) -> Any:
 def fitted_sizes(degrees: np.ndarray) -> Sizes:
     distinct, counts = np.unique(degrees, return_counts=True)
     options = []
-    for head_width in range(1, _MAX_HEAD_WIDTH + 1):
+    for head_width in range(1, tuning().max_head_width + 1):
         for chunk_width in _CHUNK_WIDTHS:
             chunks = int(counts @ count_chunks(distinct, head_width, chunk_width))
-            cost = len(degrees) * head_width + chunks * (chunk_width + _SCATTER_COST)
+            cost = len(degrees) * head_width + chunks * (chunk_width + tuning().scatter_cost)
             options.append((cost, head_width, chunk_width, chunks))
     _, head_width, chunk_width, chunks = min(options)
     # Two chunks at least: XLA turns a scatter of one into a slice, and then fuses successive
@@ -240,7 +239,7 @@ def fitted_sizes(degrees: np.ndarray) -> Sizes:
 
 def _worst_case_sizes(num_nodes: int, num_entries: int) -> Sizes:
     # A kNN graph has room for 2k entries a row and fills about 1.5k of them.
-    head_width = int(np.clip(round(0.7 * num_entries / num_nodes), 3, _MAX_HEAD_WIDTH))
+    head_width = int(np.clip(round(0.7 * num_entries / num_nodes), 3, tuning().max_head_width))
     chunk_width = 8 if head_width >= 7 else 4
     # With head_width >= chunk_width - 1, a row needs at most degree / chunk_width chunks.
     capacity = max(num_entries // chunk_width, 2)
