@@ -67,6 +67,9 @@ from graphssl_jax._src.losses.laplacian import (
 )
 from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, softmax_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
+from graphssl_jax._src.propagation.active import select_by_uncertainty, select_by_variance
+from graphssl_jax._src.propagation.correct_and_smooth import correct_and_smooth
+from graphssl_jax._src.propagation.episodes import episode_logits
 from graphssl_jax._src.propagation.harmonic import harmonic
 from graphssl_jax._src.propagation.many_classes import BestClasses, propagate_in_blocks
 from graphssl_jax._src.propagation.mbo import poisson_mbo
@@ -144,6 +147,7 @@ __all__ = [
     "connected_components",
     "consistency_loss",
     "context_pairs",
+    "correct_and_smooth",
     "deepwalk",
     "degree_features",
     "degrees",
@@ -152,6 +156,7 @@ __all__ = [
     "dropout",
     "edge_batch",
     "edge_sampler",
+    "episode_logits",
     "estimate_recall",
     "extend_scores",
     "find_edges",
@@ -214,6 +219,8 @@ __all__ = [
     "sage_layer",
     "sdne",
     "sdne_loss",
+    "select_by_uncertainty",
+    "select_by_variance",
     "shard",
     "softmax_loss",
     "solve",
