@@ -13,7 +13,7 @@ pytestmark = pytest.mark.large
 KEY = jax.random.key(0)
 # One shape, large enough for cells, so that the tests share compilations.
 SIZE, WIDTH, K = 6000, 8, 10
-ONE_CELL = 0.05  # an effort
+ONE_CELL = 0.1  # an effort
 NOISE = np.random.default_rng(0).normal(size=(SIZE, WIDTH)).astype(np.float32)
 
 
@@ -30,7 +30,7 @@ def recall(found, x, queries=None):
 
 
 def test_the_shared_shape_is_not_searched_exactly():
-    assert plan.plan_search(SIZE, WIDTH, None, K, 1.0) is not None
+    assert plan.plan_search(SIZE, None, K, 1.0) is not None
 
 
 def test_effort_buys_recall_and_the_estimate_follows_it():

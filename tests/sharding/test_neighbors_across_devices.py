@@ -34,9 +34,9 @@ def test_exact_search_and_its_gradient_on_an_automatic_mesh(mesh):
 
 
 def test_approximate_search_makes_the_same_choices(mesh):
-    expected = gs.approximate_neighbors(KEY, POINTS, k=3, effort=0.25)
+    expected = gs.approximate_neighbors(KEY, POINTS, k=3, effort=0.2)
     assert gs.estimate_recall(KEY, POINTS, expected) < 0.99
-    assert_same(gs.approximate_neighbors(KEY, POINTS, k=3, effort=0.25, mesh=mesh), expected)
+    assert_same(gs.approximate_neighbors(KEY, POINTS, k=3, effort=0.2, mesh=mesh), expected)
 
 
 def test_a_mesh_with_two_axes_is_refused():

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from graphssl_jax._src.construct import distances
-from graphssl_jax._src.construct.batches import even_batch_size, map_batches, on_every_device
+from graphssl_jax._src.construct.batches import count_threads, even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.construct.cells import build_cells
 from graphssl_jax._src.construct.distances import Metric
 from graphssl_jax._src.construct.listed import Neighbors, as_neighbor_count
@@ -46,7 +46,7 @@ def approximate_neighbors(
         k: How many neighbours.
         queries: `[m, d]`. Left out, every point of `x` is a query and is never its own neighbour.
         metric: As in `nearest_neighbors`.
-        effort: Trades time for recall: a query searches about 8 · `effort` cells. Static under `jit`.
+        effort: Trades time for recall: a query searches 10 · `effort` cells. Static under `jit`.
         mesh: Devices along one axis, which share out the queries. Each holds all the points.
 
     >>> found = gs.approximate_neighbors(jax.random.key(0), [[0.0], [1.0], [3.0]], k=1)
@@ -59,7 +59,7 @@ def approximate_neighbors(
     k = as_neighbor_count(k, len(x), num_queries)
     if not isinstance(effort, numbers.Real) or not 0 < effort < math.inf:
         raise ValueError(f"effort is {effort!r}, but it must be a positive number, and static under jit.")
-    plan = plan_search(len(x), x.shape[1], num_queries, k, float(effort))
+    plan = plan_search(len(x), num_queries, k, float(effort))
     if plan is None:
         return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh)
     key, x, queries = on_every_device((key, x, queries), mesh)
@@ -70,12 +70,14 @@ def approximate_neighbors(
 def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None) -> Array:
     cells, probes = build_cells(key, x, queries, plan, mesh)
     eager = checks.is_concrete(cells, probes)
+    threads = count_threads(probes)
     indices = map_batches(
         lambda rows: search_cells(rows, x, queries, cells, probes, plan, mesh),
         len(queries),
-        size=even_batch_size(len(queries), plan.batch, mesh),
+        size=even_batch_size(len(queries), plan.batch, mesh, threads),
         eager=eager,
         title="Finding neighbours",
+        threads=threads,
     )
     if eager and indices.is_fully_addressable and np.asarray(indices).max() < len(x):
         return indices

@@ -16,6 +16,7 @@ Metric = Literal["euclidean", "cosine"]
 
 # The most numbers in one temporary block.
 BLOCK_SIZE = 2**23
+_CACHED_SIZE = 2**18
 # The size of the largest scaled coordinate. In float32, distances down to 1e-22 of it then stay exact when squared.
 _HEADROOM = 2.0**24
 
@@ -99,14 +100,29 @@ def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int)
     return (2 + math.sqrt(num_features) / 2) * jnp.finfo(query_norms.dtype).eps * span**2
 
 
+@jax.custom_jvp
 def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Array) -> Array:
     """Returns |scale · (queries[i] - x[indices[i, j]])|², in O(m·d) memory, under `grad` too."""
+    size = max(1, min(len(indices), _CACHED_SIZE // (indices.shape[1] * x.shape[1])))
 
-    @jax.checkpoint
-    def column(ids: Array) -> Array:
-        return (((queries - take(x, ids)) * scale) ** 2).sum(axis=1)
+    def add_block(block: Array, squared: Array) -> Array:
+        # The last block is moved back to fit, and so overlaps the one before.
+        own, ids = (lax.dynamic_slice_in_dim(a, block * size, size) for a in (queries, indices))
+        found = (((own[:, None] - take(x, ids)) * scale) ** 2).sum(axis=-1)
+        return lax.dynamic_update_slice_in_dim(squared, found, block * size, 0)
 
-    return lax.map(column, indices.T).T
+    squared = jnp.zeros(indices.shape, jnp.result_type(queries, x, scale))
+    return lax.fori_loop(0, -(-len(indices) // size), add_block, squared)
+
+
+@listed_squared_distances.defjvp
+def _listed_squared_distances_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # Going backwards, each step of a loop adds up a gradient as large as x. Columns are far fewer than blocks.
+    def by_columns(queries: Array, x: Array, indices: Array, scale: Array) -> Array:
+        column = jax.checkpoint(lambda ids: (((queries - take(x, ids)) * scale) ** 2).sum(axis=1))
+        return lax.map(column, indices.T).T
+
+    return jax.jvp(by_columns, primals, tangents)
 
 
 @jax.custom_jvp

@@ -90,9 +90,7 @@ def _group(senders: Any, receivers: Any, num_nodes: int, directed: bool) -> tupl
     ends = (senders, receivers) if directed else (low, high)
     senders, receivers = (xp.where(real, end, num_nodes).astype("int32") for end in ends)
     if xp is np:
-        keys = senders.astype(np.int64) * (num_nodes + 1) + receivers
-        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-        return senders, receivers, first[group].astype(np.int32)
+        return senders, receivers, _first_appearances(senders.astype(np.int64) * (num_nodes + 1) + receivers)
     positions = jnp.arange(len(senders), dtype=jnp.int32)
     rows, columns, order = jax.lax.sort((senders, receivers, positions), num_keys=2)
     is_new = (rows != jnp.roll(rows, 1)) | (columns != jnp.roll(columns, 1))
@@ -101,6 +99,17 @@ def _group(senders: Any, receivers: Any, num_nodes: int, directed: bool) -> tupl
 
 
 _traced_group = jax.jit(_group, static_argnums=(2, 3))
+
+
+def _first_appearances(keys: np.ndarray) -> np.ndarray:
+    # `np.unique` would sort stably, which takes three times as long.
+    order = np.argsort(keys).astype(np.int32)
+    keys = keys[order]
+    is_new = np.ones(len(keys), bool)
+    is_new[1:] = keys[1:] != keys[:-1]
+    first = np.empty_like(order)
+    first[order] = np.minimum.reduceat(order, np.flatnonzero(is_new))[np.cumsum(is_new, dtype=np.int32) - 1]
+    return first
 
 
 def merged_graph(

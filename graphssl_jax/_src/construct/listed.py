@@ -46,6 +46,8 @@ def as_indices(neighbors: Neighbors | ArrayLike, num_points: int, num_rows: int,
 def usable_indices(indices: Any, owners: Any, num_points: int, k: int) -> Any:
     """Returns each row's first `k` entries that are not -1, a repeat or its owner, and `num_points` for the rest."""
     xp: Any = np if isinstance(indices, np.ndarray) else jnp
+    if xp is np and _all_usable(indices[:, :k], owners):
+        return indices[:, :k]
     by_id = xp.argsort(indices, axis=1, stable=True)
     repeated = xp.diff(xp.take_along_axis(indices, by_id, axis=1), axis=1, prepend=-1) == 0
     skipped = xp.take_along_axis(repeated, xp.argsort(by_id, axis=1), axis=1) | (indices < 0)
@@ -53,3 +55,8 @@ def usable_indices(indices: Any, owners: Any, num_points: int, k: int) -> Any:
         skipped |= indices == owners[:, None]
     order = xp.argsort(skipped, axis=1, stable=True)[:, :k]
     return xp.take_along_axis(xp.where(skipped, num_points, indices), order, axis=1)
+
+
+def _all_usable(indices: np.ndarray, owners: Any) -> bool:
+    is_own = owners is not None and (indices == owners[:, None]).any()
+    return not is_own and indices.min() >= 0 and bool(np.diff(np.sort(indices)).all())

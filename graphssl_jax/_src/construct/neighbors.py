@@ -70,8 +70,7 @@ def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *,
     scale = distances.safe_scale(x, queries)
     squared = distances.listed_squared_distances(queries, x, indices, scale)
     if sort:
-        _, order = lax.top_k(-lax.stop_gradient(squared), indices.shape[1])
-        indices, squared = (jnp.take_along_axis(a, order, axis=1, mode="clip") for a in (indices, squared))
+        squared, indices = lax.sort_key_val(squared, indices)
     return Neighbors(indices, safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2))
 
 

@@ -1,8 +1,11 @@
 """Picks the few smallest distances of many, with vector instructions alone.
 
 `lax.top_k` takes ten times as long as the matrix product that feeds it. Here a distance and its position
-share one integer key, so a plain minimum finds both, for a whole row of queries at once.
+share one integer key, so a plain minimum finds both, for a whole row of queries at once. Keys are dealt
+into bins that keep their smallest three. So a key is lost only if three smaller ones share its bin.
 """
+
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,33 +15,47 @@ from jax import Array, lax
 MISSING = np.uint32(0x7F000000)
 
 _KEPT_PER_BIN = 3
-_MAX_BIN_SIZE = 16  # its comparisons are written out one by one
 _MAX_PASSES = 32
 
 
-def smallest_keys(squared: Array, excluded: Array | bool, count: int, min_bins: int) -> Array:
-    """Returns the keys of the `count` smallest of each column of `squared[..., width, queries]`.
-
-    The result is `uint32[..., queries, count]`, ascending. Positions are dealt into at least `min_bins`
-    bins, and a key is lost if three smaller ones share its bin. So the first three are always right.
-    """
-    width = squared.shape[-2]
+def as_keys(squared: Array, positions: Array, count: Array | int) -> Array:
+    """Replaces the last digits of squared distances by their positions, which are below `count`."""
     bits = lax.bitcast_convert_type(jnp.abs(squared).astype(jnp.float32), jnp.uint32)
-    keys = jnp.where(excluded, MISSING, bits) & ~_position_mask(width) | jnp.arange(width, dtype=jnp.uint32)[:, None]
-    bin_size = max(
-        size for size in range(1, _MAX_BIN_SIZE + 1) if width % size == 0 and size <= max(width // min_bins, 1)
-    )
-    if bin_size > _KEPT_PER_BIN:
-        keys = _best_of_each_bin(keys, bin_size)
+    return bits & ~_position_mask(count) | positions.astype(jnp.uint32)
+
+
+def key_distances(keys: Array) -> Array:
+    return lax.bitcast_convert_type(keys, jnp.float32)
+
+
+def key_positions(keys: Array, count: Array | int) -> Array:
+    return (keys & _position_mask(count)).astype(jnp.int32)
+
+
+def empty_bins(num_bins: int, num_queries: int) -> list[Array]:
+    return [jnp.full((num_bins, num_queries), MISSING)] * _KEPT_PER_BIN
+
+
+def add_to_bins(bins: list[Array], keys: Array) -> list[Array]:
+    """Deals out `keys[a multiple of the bins, queries]`: an insertion sort, written out so that XLA fuses it."""
+    bins = list(bins)
+    for key in jnp.split(keys, len(keys) // len(bins[0])):
+        for rank, held in enumerate(bins):
+            bins[rank], key = lax.min(held, key), lax.max(held, key)
+    return bins
+
+
+def smallest_keys(bins: list[Array], count: int) -> Array:
+    """Returns each query's `count` smallest keys, `uint32[queries, count]`, ascending."""
     if count > _MAX_PASSES:
-        return first_keys(keys.swapaxes(-1, -2), count)[0]
+        return first_keys(jnp.concatenate(bins).T, count)[0]
 
     def next_key(floor: Array, _: None) -> tuple[Array, Array]:
         # Keys below the floor wrap round to the top.
-        key = (keys - floor[..., None, :]).min(axis=-2) + floor
-        return key + 1, key
+        key = functools.reduce(lax.min, [keys - floor for keys in bins]).min(axis=0) + floor
+        return jnp.minimum(key + 1, MISSING), key
 
-    return jnp.moveaxis(lax.scan(next_key, jnp.zeros_like(keys[..., 0, :]), length=count)[1], 0, -1)
+    return lax.scan(next_key, jnp.zeros_like(bins[0][0]), length=count)[1].T
 
 
 def first_keys(keys: Array, count: int) -> tuple[Array, Array]:
@@ -48,24 +65,5 @@ def first_keys(keys: Array, count: int) -> tuple[Array, Array]:
     return jnp.take_along_axis(keys, places, axis=-1, mode="clip"), places
 
 
-def key_distances(keys: Array) -> Array:
-    """Returns squared distances, whose last digits the positions have replaced."""
-    return lax.bitcast_convert_type(keys, jnp.float32)
-
-
-def key_positions(keys: Array, width: int) -> Array:
-    return (keys & _position_mask(width)).astype(jnp.int32)
-
-
-def _position_mask(width: int) -> np.uint32:
-    return np.uint32(2 ** (width - 1).bit_length() - 1)
-
-
-def _best_of_each_bin(keys: Array, bin_size: int) -> Array:
-    """An insertion sort in every bin, written out so that XLA fuses it into one loop."""
-    best: list[Array] = []
-    for key in jnp.split(keys, bin_size, axis=-2):
-        for rank, held in enumerate(best):
-            best[rank], key = lax.min(held, key), lax.max(held, key)
-        best = [*best, key][:_KEPT_PER_BIN]
-    return jnp.concatenate(best, axis=-2)
+def _position_mask(count: Array | int) -> Array:
+    return np.uint32(2**32 - 1) >> lax.clz(jnp.asarray(count, jnp.uint32) - 1 | 1)

@@ -1,4 +1,4 @@
-"""Searches the cells as dense blocks: all the queries that visit a window meet it in matrix products."""
+"""Searches the cells as dense blocks: all the queries that visit a cell meet its points in matrix products."""
 
 import functools
 
@@ -24,74 +24,57 @@ def search_cells(
 
 
 def _search_share(rows: Array, x: Array, queries: Array, cells: Cells, probes: Array, *, plan: Plan) -> Array:
-    windows, starts = _itineraries(cells, take(probes, rows), plan)
-    keys = _visit(rows, x, queries, cells, windows, plan)
+    probes = take(probes, rows)
+    keys = _visit_all(rows, x, queries, cells, probes, plan)
     keys, places = selection.first_keys(keys.reshape(len(rows), -1), plan.k)
-    starts = jnp.take_along_axis(starts, places // plan.k, axis=1, mode="clip")
-    found = take(cells.members, starts + selection.key_positions(keys, plan.window))
+    cell = jnp.take_along_axis(probes, places // plan.k, axis=1, mode="clip")
+    start, stop = take(cells.starts, cell), take(cells.starts, cell + 1)
+    found = take(cells.members, start + selection.key_positions(keys, stop - start))
     return jnp.where(keys < selection.MISSING, found, len(x))
 
 
-def _itineraries(cells: Cells, probes: Array, plan: Plan) -> tuple[Array, Array]:
-    """Returns the windows that each query visits, with `max_windows` for none, and where they start in `members`."""
-    visits = jnp.arange(plan.num_visits, dtype=jnp.int32)
-
-    def add_cell(state: tuple[Array, Array, Array], cell: Array) -> tuple[tuple[Array, Array, Array], None]:
-        windows, starts, used = state
-        first, stop = take(cells.first_windows, cell), take(cells.first_windows, cell + 1)
-        offsets = visits - used
-        here = (offsets >= 0) & (first + offsets < stop)
-        starts = jnp.where(here, take(cells.starts, cell) + offsets * plan.window, starts)
-        return (jnp.where(here, first + offsets, windows), starts, used + stop - first), None
-
-    none = jnp.full((len(probes), plan.num_visits), plan.max_windows, jnp.int32)
-    return lax.scan(add_cell, (none, none, jnp.zeros((len(probes), 1), jnp.int32)), probes.T[:, :, None])[0][:2]
-
-
-def _visit(rows: Array, x: Array, queries: Array, cells: Cells, windows: Array, plan: Plan) -> Array:
-    """Returns the keys of the `k` nearest points of each visit, `uint32[queries, visits, k]`."""
+def _visit_all(rows: Array, x: Array, queries: Array, cells: Cells, probes: Array, plan: Plan) -> Array:
+    """Returns the keys of the `k` nearest points of each visit, `uint32[queries * probes, k]`."""
     size = np.uint32(len(rows))
     # Sorting one array is four times as fast as sorting one by another.
-    packed = windows.astype(jnp.uint32) * size + jnp.arange(size, dtype=jnp.uint32)[:, None]
-    visitors = (lax.sort(packed.ravel(), is_stable=False) % size).astype(jnp.int32)
-    counts = jnp.zeros(plan.max_windows + 1, jnp.int32).at[windows.ravel() + 1].add(1, mode="drop")
-    first_visitors, first_tiles = jnp.cumsum(jnp.stack([counts, -(-counts // plan.tile)]), axis=1)
+    visits = probes.astype(jnp.uint32) * size + jnp.arange(size, dtype=jnp.uint32)[:, None]
+    visits = jnp.pad(lax.sort(visits.ravel(), is_stable=False), (0, plan.tile), constant_values=np.uint32(2**32 - 1))
 
-    def step(index: Array, keys: Array) -> Array:
-        tiles = index * plan.tiles_per_step + jnp.arange(plan.tiles_per_step, dtype=jnp.int32)
-        window, rank = _locate(first_tiles, tiles)
-        local, is_visitor = _read_piece(visitors, first_visitors, window, rank, plan.tile)
-        members, is_member = _read_piece(
-            cells.members, cells.starts, *_locate(cells.first_windows, window), plan.window
-        )
-        askers = take(rows, local)
-        excluded = ~is_member[:, :, None] | (plan.is_self & (members[:, :, None] == askers[:, None]))
-        squared = _squared_distances(take(x, members) * cells.scale, take(queries, askers) * cells.scale)
-        best = selection.smallest_keys(squared, excluded, plan.k, plan.min_bins)
-        is_this = take(windows, local) == window[:, None, None]
-        visit = jnp.where(is_this, jnp.arange(plan.num_visits, dtype=jnp.int32), 0).max(axis=-1)
-        slots = jnp.where(is_visitor, local * plan.num_visits + visit, len(keys))
-        return keys.at[slots].set(best, mode="drop", wrap_negative_indices=False)
+    def visit_next_tile(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, keys = state
+        tile = lax.dynamic_slice_in_dim(visits, done, plan.tile, allow_negative_indices=False)
+        cell, visitors = (tile[0] // size).astype(jnp.int32), (tile % size).astype(jnp.int32)
+        best = _visit(take(rows, visitors), x, queries, cells, cell, plan)
+        # Those at the tile's end may be bound for the next cell. They come again.
+        is_here = tile // size == tile[0] // size
+        probe = jnp.where(take(probes, visitors) == cell, jnp.arange(plan.num_probes, dtype=jnp.int32), 0).max(axis=1)
+        slots = jnp.where(is_here, visitors * plan.num_probes + probe, len(keys))
+        return done + is_here.sum(dtype=jnp.int32), keys.at[slots].set(best, mode="drop", wrap_negative_indices=False)
 
-    keys = jnp.full((windows.size, plan.k), selection.MISSING)
-    keys = lax.fori_loop(jnp.int32(0), -(-first_tiles[-1] // plan.tiles_per_step), step, keys)
-    return keys.reshape(*windows.shape, plan.k)
+    start = jnp.int32(0), jnp.full((probes.size, plan.k), selection.MISSING)
+    return lax.while_loop(lambda state: state[0] < probes.size, visit_next_tile, start)[1]
 
 
-def _locate(firsts: Array, items: Array) -> tuple[Array, Array]:
-    """Returns each item's group and its rank there, given the groups' first items."""
-    groups = (firsts[1:] <= items[:, None]).sum(axis=1, dtype=jnp.int32)
-    return groups, items - take(firsts, groups)
+def _visit(rows: Array, x: Array, queries: Array, cells: Cells, cell: Array, plan: Plan) -> Array:
+    """Returns the keys of the `k` points of one cell that are nearest to each of `queries[rows]`."""
+    start, stop = take(cells.starts, cell), take(cells.starts, cell + 1)
+    # Centred on one of its points, rounding is small beside the cell, wherever that lies.
+    origin = take(x, take(cells.members, start)) * cells.scale
+    visitors = take(queries, rows) * cells.scale - origin
+    visitor_norms = (visitors**2).sum(axis=1)
 
+    def add_window(window: Array, best: list[Array]) -> list[Array]:
+        positions = window * plan.window + jnp.arange(plan.window, dtype=jnp.int32)
+        members = take(cells.members, start + positions)
+        is_inside = (positions < stop - start)[:, None]
+        # The `where` keeps XLA from moving this line into the product's kernel, which would be slower.
+        points = jnp.where(is_inside, take(x, members) * cells.scale - origin, 0)
+        products = jnp.einsum("pd,qd->pq", points, visitors, precision="highest")
+        squared = (points**2).sum(axis=1, keepdims=True) + visitor_norms - 2 * products
+        keys = selection.as_keys(squared, positions[:, None], stop - start)
+        excluded = ~is_inside | (plan.is_self & (members[:, None] == rows))
+        return selection.add_to_bins(best, jnp.where(excluded, selection.MISSING, keys))
 
-def _read_piece(values: Array, firsts: Array, groups: Array, ranks: Array, size: int) -> tuple[Array, Array]:
-    """Returns one piece of `size` values from each group, and which of them are inside the group."""
-    places = (take(firsts, groups) + ranks * size)[:, None] + jnp.arange(size, dtype=jnp.int32)
-    return take(values, places), places < take(firsts, groups + 1)[:, None]
-
-
-def _squared_distances(points: Array, queries: Array) -> Array:
-    # Centred on a point of the window, rounding is small beside the cell, wherever that lies.
-    points, queries = points - points[:, :1], queries - points[:, :1]
-    products = jnp.einsum("tpd,tqd->tpq", points, queries, precision="highest")
-    return (points**2).sum(axis=-1)[:, :, None] + (queries**2).sum(axis=-1)[:, None] - 2 * products
+    num_windows = lax.div(stop - start + plan.window - 1, np.int32(plan.window))
+    best = lax.fori_loop(jnp.int32(0), num_windows, add_window, selection.empty_bins(plan.num_bins, len(rows)))
+    return selection.smallest_keys(best, plan.k)
