@@ -67,6 +67,20 @@ def test_a_hub_among_near_edges_and_a_bad_row_reach_only_their_neighbours(mesh):
     np.testing.assert_allclose(np.asarray(product)[others], (gs.to_scipy(graph) @ x)[others], atol=1e-5)
 
 
+def test_the_laplacian_loss_of_a_directed_graph_skips_bad_rows_without_edges_and_keeps_its_gradient_split(mesh):
+    graph = gs.pad(make("near", 197, directed=True), num_nodes=200, num_edges=1200)
+    x = 1000 + normal(200, 3)  # far from zero, where xᵀLx would cancel
+    x[197:] = np.nan
+    loss, gradient = jax.jit(jax.value_and_grad(gs.laplacian_loss, 1))(gs.shard(graph, mesh), x)
+    matrix = gs.to_scipy(graph).toarray()
+    gaps = np.nan_to_num(x[:, None] - x).astype(float)
+    assert_close(
+        (loss, gradient),
+        (np.einsum("ij,ijc", matrix, gaps**2).sum(), 2 * np.einsum("ij,ijc->ic", matrix + matrix.T, gaps)),
+    )
+    assert [part.data.shape for part in gradient.addressable_shards] == [(50, 3)] * 4
+
+
 def test_arrays_on_the_explicit_mesh_are_taken_and_results_stay_split(mesh):
     graph, x = make("near", 200), normal(200, 3)
     operator, placed = (
@@ -112,7 +126,7 @@ def step_traffic(program):
 @pytest.mark.parametrize(
     ("method", "kind", "num_nodes", "most_rows"),
     # An edge spans at most 7 ids, and rows are imported in equal batches from all four devices.
-    [(gs.label_spreading, "near", 9001, 4 * 7), (gs.poisson, "random", 9000, 9000)],
+    [(gs.poisson, "near", 9000, 4 * 7), (gs.label_spreading, "random", 9001, 9004)],
 )
 def test_a_solver_step_moves_the_imported_rows_once_and_no_device_holds_all_edges(
     mesh, method, kind, num_nodes, most_rows
@@ -123,6 +137,7 @@ def test_a_solver_step_moves_the_imported_rows_once_and_no_device_holds_all_edge
     # Besides the rows: the coarse level's 256 sums, and two inner products.
     assert 3 * 256 < sum(step) <= 3 * (most_rows + 256 + 2)
     assert f"[{graph.num_edges // 4}]" in program and f"[{graph.num_edges}" not in program
+    assert (re.search(r"\[(900\d,3|3,900\d)\]", program) is None) == (kind == "near"), "all scores on one device"
 
 
 def test_an_edited_graph_is_on_one_device_again(mesh):

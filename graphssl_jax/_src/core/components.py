@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.core.graph import Graph, checks_graph
 from graphssl_jax._src.core.layout import UNREACHABLE
+from graphssl_jax._src.core.mesh import map_columns
 from graphssl_jax._src.core.numerics import any_true, take
 
 
@@ -45,3 +46,8 @@ def component_roots(graph: Graph) -> Array:
         return lax.while_loop(lambda s: s[1], flatten, (roots.at[roots].min(smallest), changed))[0], changed
 
     return lax.while_loop(lambda s: s[1], hook, (jnp.arange(graph.num_nodes, dtype=jnp.int32), jnp.array(True)))[0]
+
+
+def component_sums(graph: Graph, values: Array, roots: Array) -> Array:
+    """Returns, for each node, the sum of `values[n, C]` over its component."""
+    return map_columns(lambda x: take(jax.ops.segment_sum(x, roots, len(roots)), roots), values, graph.mesh)

@@ -86,6 +86,16 @@ def sum_into_groups(x: Array, groups: Array, num_groups: int, mesh: Mesh | None)
     return mapped(pad_rows(x, mesh.size), pad_rows(groups, mesh.size))
 
 
+def map_columns(function: Callable[[Array], Array], x: Array, mesh: Mesh | None) -> Array:
+    """Returns `function(x)` for `x[n, C]`, where `function` reads any rows but treats each column on its own.
+
+    Every device would fetch all of x for that, so on a mesh the columns take turns.
+    """
+    if mesh is None:
+        return function(x)
+    return jax.lax.map(lambda column: function(column[:, None])[:, 0], x.T).T
+
+
 def map_rows(function: Callable[..., Any], mesh: Mesh | None, rows: Any, *shared: Any) -> Any:
     """Returns `function(rows, *shared)`, with each device working on its share of the rows. Call it under `jit`.
 

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from graphssl_jax._src.core.layout import UNREACHABLE, Slots, SparseLayout, oriented_edges
 from graphssl_jax._src.core.mesh import pad_rows
-from graphssl_jax._src.core.numerics import by_row, take
+from graphssl_jax._src.core.numerics import by_row, take, take_or_zero
 from graphssl_jax._src.core.pytree import pytree_dataclass, static
 
 
@@ -68,6 +68,28 @@ class ShardedLayout:
             return layout._merge_hubs(layout.part.lower_bounds(bounds, gains, layout._fetch(keys)), lax.pmin, "min")
 
         return self._on_devices(min_plus, gains, keys)[: self.num_rows]
+
+    def sum_squared_gaps(self, weights: Array, x: Array) -> Array:
+        """Returns Σ A[i, j] |x[i] - x[j]|² for `x[n, C]`. Unlike xᵀLx, it loses nothing to cancellation."""
+        num_edges = len(weights)
+
+        def total(layout: ShardedLayout, values: Slots, x: Array) -> Array:
+            part, own, fetched = layout.part, layout._append_hubs(x), layout._fetch(x)
+
+            def over(rows: Array, *slots: Array) -> Array:
+                def one_slot_a_row(slot: tuple[Array, ...]) -> Array:
+                    columns, edges, entries = slot
+                    gaps = jnp.where(edges[:, None] < num_edges, rows - take(fetched, columns), 0)
+                    return (entries[:, None] * gaps**2).sum()
+
+                # In turns, so that neither the value nor a gradient stores a row for every slot.
+                return lax.map(jax.checkpoint(one_slot_a_row, prevent_cse=False), tuple(s.T for s in slots)).sum()
+
+            head = over(own, part.head_columns, part.head_edges, values.head)
+            tail = over(take_or_zero(own, part.tail_rows), part.tail_columns, part.tail_edges, values.tail)
+            return (head + tail)[None]
+
+        return self._on_devices(total, self.place(weights), x).sum()
 
     def _on_devices(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """Calls `function(self, *arrays)` on each device's part of them all."""

@@ -12,6 +12,7 @@ from graphssl_jax._src.core.graph import Graph, real_weights, require_graph, req
 from graphssl_jax._src.core.numerics import by_row, safe_rsqrt, take_or_zero
 from graphssl_jax._src.core.operators import degrees
 from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.core.sharded_layout import ShardedLayout
 from graphssl_jax._src.propagation.spreading import as_alpha
 
 
@@ -132,7 +133,13 @@ def _edge_losses(graph: Graph, values: Array, normalized: bool) -> Array:
 
 @functools.partial(jax.jit, static_argnames="normalized")
 def _total_loss(graph: Graph, values: Array, normalized: bool) -> Array:
-    return _edge_losses(graph, values, normalized).sum()
+    if not isinstance(layout := graph._layouts[0], ShardedLayout):
+        return _edge_losses(graph, values, normalized).sum()
+    # An edge's ends may be on any device, so going by edges would bring all the values to each of them.
+    if normalized:
+        values = _normalize(values, _undirected_degrees(graph))
+    total = layout.sum_squared_gaps(graph.weights, values.reshape(len(values), -1))
+    return total if graph.directed else total / 2
 
 
 @jax.jit

@@ -10,10 +10,10 @@ from jax import Array, lax
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.components import component_roots
+from graphssl_jax._src.core.components import component_roots, component_sums
 from graphssl_jax._src.core.eigen_inputs import without_derivative
 from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import any_true, safe_divide, take
+from graphssl_jax._src.core.numerics import any_true, safe_divide
 from graphssl_jax._src.core.operators import degrees
 from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, ConvergenceWarning, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
@@ -105,7 +105,7 @@ def _poisson_mbo(
     start = poisson(graph, targets, mask=labelled, solver=solver)
 
     roots = component_roots(graph)
-    totals, counts = (take(jax.ops.segment_sum(x, roots, len(roots)), roots) for x in (targets, 1 * labelled[:, None]))
+    totals, counts = (component_sums(graph, x, roots) for x in (targets, 1 * labelled[:, None]))
     allowed = totals > 0
     num_reached = allowed.any(axis=1).sum().astype(targets.dtype)
     sizes = num_reached * _shares(targets.sum(axis=0), priors)

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.components import component_roots
+from graphssl_jax._src.core.components import component_roots, component_sums
 from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.core.mesh import map_columns
 from graphssl_jax._src.core.numerics import safe_divide, take
 from graphssl_jax._src.core.operators import degrees, laplacian
 from graphssl_jax._src.core.solve import map_values, solve_columns
@@ -63,10 +64,13 @@ def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, i
 
     def component_mean(values: Array, weights: Array) -> Array:
         shares = safe_divide(weights, take(jax.ops.segment_sum(weights, roots, len(roots)), roots))
-        return take(jax.ops.segment_sum(shares[:, None] * values, roots, len(roots)), roots)
+        return component_sums(graph, shares[:, None] * values, roots)
+
+    def rows_at(values: Array, nodes: Array) -> Array:
+        return map_columns(lambda x: take(x, nodes), values, graph.mesh)
 
     mean_label = component_mean(targets, labelled.astype(targets.dtype))
-    differs = (targets != take(targets, _component_argmax(labelled.astype(jnp.int32), roots))).any(axis=1)
+    differs = (targets != rows_at(targets, _component_argmax(labelled.astype(jnp.int32), roots))).any(axis=1)
     free = reached_nodes(roots, labelled & differs)
     source = jnp.where((labelled & free)[:, None], targets - mean_label, 0)
 
@@ -80,7 +84,7 @@ def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, i
         # L is singular. Grounding one node a component picks one solution, since the source sums to zero.
         ground = _component_argmax(lax.stop_gradient(degree), roots)
         leak = jnp.where(ground == jnp.arange(len(roots)), lax.stop_gradient(degree), 0)
-        start = None if init is None else init - take(init, ground)
+        start = None if init is None else init - rows_at(init, ground)
         solution = solve_on_nodes(
             graph, source, degree=degree, free=free, solver=solver, init=start, leak=leak, decays=False
         )
