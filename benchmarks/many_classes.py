@@ -9,16 +9,16 @@ import graphssl_jax as gs
 NUM_POINTS = 50_000
 
 
-def problem(num_classes: int) -> tuple[gs.Graph, np.ndarray]:
-    """Returns the 10-NN graph of uniform points in a four-dimensional cube, and one label a class."""
-    x = np.random.default_rng(0).uniform(size=(NUM_POINTS, 4)).astype(np.float32)
-    labels = np.where(np.arange(NUM_POINTS) < num_classes, np.arange(NUM_POINTS), -1)
+def problem(num_points: int, num_classes: int, num_labels: int) -> tuple[gs.Graph, np.ndarray]:
+    """Returns the 10-NN graph of uniform points in a four-dimensional cube, and labels that take turns."""
+    x = np.random.default_rng(0).uniform(size=(num_points, 4)).astype(np.float32)
+    labels = np.where(np.arange(num_points) < num_labels, np.arange(num_points) % num_classes, -1)
     return gs.knn_graph(x, k=10, neighbors=KDTree(x).query(x, 11)[1]), labels
 
 
 def peak_of(way: str, num_classes: int) -> float:
     """Spreads the labels, saves the predictions for comparison, and returns the process's peak memory."""
-    graph, labels = problem(num_classes)
+    graph, labels = problem(NUM_POINTS, num_classes, num_classes)
     if way == "blocks":
         best = gs.propagate_in_blocks(graph, labels, num_classes=num_classes)
         predicted, converged = best.classes[:, 0], best.converged
@@ -39,5 +39,18 @@ def memory() -> None:
         report(num_classes, *peaks, f"{(blocks != whole).sum()} of {NUM_POINTS:,}")
 
 
+def peak_of_million(block_size: int) -> float:
+    best = gs.propagate_in_blocks(*problem(1_000_000, 60, 1000), num_classes=60, block_size=block_size)
+    assert best.converged and ((best.classes[:, 0] >= 0) == best.reached).all()
+    return peak_gigabytes()
+
+
+def million() -> None:
+    """A few blocks show the peak, since `memory` shows that more of them do not raise it."""
+    report("block_size", "1,000,000 nodes, 60 classes")
+    for block_size in (32, 8):
+        report(block_size, f"{in_fresh_process(peak_of_million, block_size):.2f} GB")
+
+
 if __name__ == "__main__":
-    main(memory)
+    main(memory, million)

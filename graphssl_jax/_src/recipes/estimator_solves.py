@@ -68,13 +68,21 @@ def iterate_on_kernel(weights: Any, targets: np.ndarray, *, alpha: float | None,
 
 
 def _dense_product(weights: np.ndarray, normalized: bool) -> Callable[[Array], Array]:
-    matrix = np.pad(np.asarray(weights, float), (0, _bucket(len(weights), _NODE_STEP) - len(weights)))
+    matrix = _aligned_zeros(_bucket(len(weights), _NODE_STEP))
+    matrix[: len(weights), : len(weights)] = weights
     if normalized:
         np.fill_diagonal(matrix, 0)
         scale = _inverse_roots(matrix)
         matrix *= scale
         matrix *= scale[:, None]
     return jax.tree_util.Partial(jnp.matmul, matrix)
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    """Returns a square that starts at a multiple of 64 bytes, which JAX on a CPU takes without a copy."""
+    buffer = np.zeros(size**2 + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + size**2].reshape(size, size)
 
 
 def _sparse_product(weights: Any, normalized: bool) -> Callable[[Array], Array]:
