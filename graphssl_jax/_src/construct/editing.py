@@ -46,6 +46,9 @@ def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False, hal
         mutual: Whether to drop the one-way edges.
         halve_one_way: Whether a one-way edge gets half its weight, rather than all of it. That gives
             (A + Aᵀ)/2, and needs `merge="mean"`.
+
+    >>> gs.symmetrize(gs.from_edges([0, 1], [1, 0], [1.0, 3.0], num_nodes=2, directed=True)).weights.tolist()
+    [2.0]
     """
     if halve_one_way and merge != "mean":
         raise ValueError(f"merge is {merge!r}, but halve_one_way gives (A + Aᵀ)/2, so it must be 'mean'.")
@@ -63,7 +66,11 @@ def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False, hal
 
 
 def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
-    """Gives a self-loop of `weight` to every real node that has none. The new edges come last."""
+    """Gives a self-loop of `weight` to every real node that has none. The new edges come last.
+
+    >>> gs.to_dense(gs.add_self_loops(gs.from_edges([0], [1], num_nodes=2), weight=2.0)).tolist()
+    [[2.0, 1.0], [1.0, 2.0]]
+    """
     xp, senders, receivers = _edge_arrays(graph, graph.node_mask)
     weight = checks.as_float("weight", weight)
     checks.require_shape("weight", weight, (), "one number")
@@ -78,7 +85,11 @@ def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
 
 
 def remove_self_loops(graph: Graph) -> Graph:
-    """Returns the graph without its self-loops."""
+    """Returns the graph without its self-loops.
+
+    >>> gs.remove_self_loops(gs.from_edges([0, 0], [0, 1], num_nodes=2)).num_edges
+    1
+    """
     xp, senders, receivers = _edge_arrays(graph)
     senders = xp.where(senders == receivers, graph.num_nodes, senders)
     result = _relisted(graph, senders, receivers, graph.weights, graph.num_nodes)
@@ -150,7 +161,12 @@ def pad(graph: Graph, *, num_nodes: int, num_edges: int) -> Graph:
 
 
 def stack(graphs: Sequence[Graph]) -> Graph:
-    """Pads graphs to the largest of them and stacks them along a new first axis, for `jax.vmap`."""
+    """Pads graphs to the largest of them and stacks them along a new first axis, for `jax.vmap`.
+
+    >>> graphs = gs.stack([gs.from_edges([0], [1], num_nodes=2), gs.from_edges([0, 1], [1, 2], num_nodes=3)])
+    >>> jax.vmap(gs.degrees)(graphs).tolist()
+    [[1.0, 1.0, 0.0], [1.0, 2.0, 1.0]]
+    """
     if len({graph.directed for graph in graphs}) != 1:
         raise ValueError("graphs must hold at least one graph, and be all directed or all undirected.")
     shapes = [(jax.tree.structure(graph), [leaf.shape for leaf in jax.tree.leaves(graph)]) for graph in graphs]

@@ -33,6 +33,9 @@ def from_jraph(
         padded: Whether `jraph.pad_with_graphs` padded it. Its padding then stays padding.
         merge: How parallel edges combine: "mean", "sum" or "max". The two directions of an undirected
             edge are one edge, and are never added up.
+
+    >>> gs.from_jraph(gs.to_jraph(gs.from_edges([0], [1], num_nodes=2)))
+    Graph(num_nodes=2, num_edges=1, directed=False)
     """
     node_arrays = jax.tree.leaves(graphs.nodes)
     if not node_arrays and not checks.is_concrete(graphs.n_node):
@@ -68,6 +71,9 @@ def to_jraph(graph: Graph, nodes: Any = None) -> jraph.GraphsTuple:
     Args:
         graph: Any graph.
         nodes: Node features: a pytree of `[n, ...]` arrays.
+
+    >>> gs.to_jraph(gs.from_edges([0], [1], [2.0], num_nodes=2)).edges.tolist()
+    [2.0, 2.0]
     """
     require_graph(graph)
     size = graph.num_nodes
@@ -102,6 +108,10 @@ def from_networkx(graph: Any, *, weight: str | None = "weight", merge: Merge = "
         graph: Directed or not.
         weight: The edge attribute to read. Edges without it, and all if it is `None`, weigh one.
         merge: How a multigraph's parallel edges combine, as in `from_edges`.
+
+    >>> import networkx
+    >>> gs.from_networkx(networkx.karate_club_graph())
+    Graph(num_nodes=34, num_edges=78, directed=False)
     """
     ids = {node: i for i, node in enumerate(graph)}
     edges = list(graph.edges(data=True))
@@ -116,7 +126,11 @@ def from_networkx(graph: Any, *, weight: str | None = "weight", merge: Merge = "
 
 
 def to_networkx(graph: Graph) -> Any:
-    """Returns a `networkx.Graph` or `DiGraph` with a `weight` on each edge. Cannot be traced."""
+    """Returns a `networkx.Graph` or `DiGraph` with a `weight` on each edge. Cannot be traced.
+
+    >>> list(gs.to_networkx(gs.from_edges([0], [1], [2.0], num_nodes=2)).edges(data="weight"))
+    [(0, 1, 2.0)]
+    """
     require_concrete_graph(graph, "to_networkx")
     try:
         import networkx

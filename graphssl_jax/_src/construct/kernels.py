@@ -22,12 +22,20 @@ RIM = 8.0
 
 
 def gaussian_kernel(scaled: Array) -> Array:
-    """Returns exp(-d²/2σ²), given `scaled` = (d/σ)². A kernel of your own takes the same argument."""
+    """Returns exp(-d²/2σ²), given `scaled` = (d/σ)². A kernel of your own takes the same argument.
+
+    >>> round(float(gs.gaussian_kernel(jnp.array(2.0))), 4)
+    0.3679
+    """
     return jnp.exp(-scaled / 2)
 
 
 def binary_kernel(scaled: Array) -> Array:
-    """Gives every edge the weight one."""
+    """Gives every edge the weight one.
+
+    >>> gs.binary_kernel(jnp.array([0.0, 2.0])).tolist()
+    [1.0, 1.0]
+    """
     return jnp.ones_like(scaled)
 
 

@@ -31,6 +31,10 @@ def from_scipy(matrix: Any, *, directed: bool | None = None) -> Graph:
     Args:
         matrix: A. Its stored entries become edges, explicit zeros too.
         directed: Left out, the graph is undirected if the matrix is symmetric.
+
+    >>> import scipy.sparse
+    >>> gs.from_scipy(scipy.sparse.csr_array([[0.0, 2.0], [0.0, 0.0]]))
+    Graph(num_nodes=2, num_edges=1, directed=True)
     """
     if not scipy.sparse.issparse(matrix):
         raise TypeError(f"matrix has type {type(matrix).__name__}, but must be SciPy sparse. Use from_dense.")
@@ -62,7 +66,11 @@ def resolve_directed(senders: Any, receivers: Any, weights: Any, num_nodes: int,
 
 
 def to_scipy(graph: Graph) -> Any:
-    """Returns A as a `scipy.sparse.csr_array` of n rows, padding nodes included. Cannot be traced."""
+    """Returns A as a `scipy.sparse.csr_array` of n rows, padding nodes included. Cannot be traced.
+
+    >>> gs.to_scipy(gs.from_edges([0], [1], num_nodes=2)).toarray().tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
     rows, columns, edges = host_entries(graph)
     return scipy.sparse.csr_array((np.asarray(graph.weights)[edges], (rows, columns)), shape=(graph.num_nodes,) * 2)
 
@@ -87,6 +95,9 @@ def from_dense(matrix: ArrayLike, *, directed: bool | None = None) -> Graph:
     Args:
         matrix: A.
         directed: Left out, the graph is undirected if the matrix is symmetric.
+
+    >>> gs.from_dense([[0.0, 2.0], [2.0, 0.0]])
+    Graph(num_nodes=2, num_edges=1, directed=False)
     """
     matrix = matrix if isinstance(matrix, np.ndarray) else checks.as_float("matrix", matrix)
     _require_square(matrix)
@@ -137,7 +148,11 @@ def _ring_edges(size: int, first_gap: int, num_edges: int) -> Array:
 
 
 def to_dense(graph: Graph) -> Array:
-    """Returns A as `float[n, n]`. Limited to 20,000 nodes."""
+    """Returns A as `float[n, n]`. Limited to 20,000 nodes.
+
+    >>> gs.to_dense(gs.from_edges([0], [1], num_nodes=2)).tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
     require_graph(graph)
     checks.require_dense_size("to_dense", graph.num_nodes, "Use to_scipy, or multiply by adjacency(graph)")
     return _to_dense(graph)

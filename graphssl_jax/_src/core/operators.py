@@ -89,6 +89,10 @@ def degrees(graph: Graph, *, weighted: bool = True, incoming: bool = False) -> A
         graph: Any graph.
         weighted: If false, count edges instead of adding their weights.
         incoming: For a directed graph, sum the columns instead.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> gs.degrees(path).tolist()
+    [1.0, 4.0, 3.0]
     """
     weights = graph.weights if weighted else jnp.ones_like(graph.weights)
     if graph.directed:
@@ -112,14 +116,24 @@ def adjacency(graph: Graph) -> Operator:
 @checks_graph
 @jax.jit
 def transition(graph: Graph) -> Operator:
-    """Returns the random walk's P = D⁻¹A, which averages over neighbours. Isolated nodes get zero."""
+    """Returns the random walk's P = D⁻¹A, which averages over neighbours. Isolated nodes get zero.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> (gs.transition(path) @ jnp.array([1.0, 10.0, 100.0]))[1].item()
+    75.25
+    """
     return dataclasses.replace(adjacency(graph), _left=safe_divide(1.0, degrees(graph)))
 
 
 @checks_graph
 @jax.jit
 def normalized_adjacency(graph: Graph) -> Operator:
-    """Returns S = D^-½ A D^-½ of an undirected graph. Isolated nodes get zero."""
+    """Returns S = D^-½ A D^-½ of an undirected graph. Isolated nodes get zero.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> (gs.normalized_adjacency(path) @ jnp.array([1.0, 10.0, 100.0]))[0].item()
+    5.0
+    """
     require_undirected(graph, "normalized_adjacency")
     return edge_operator(graph, scaled_weights(graph, safe_rsqrt(degrees(graph))))
 
@@ -127,7 +141,12 @@ def normalized_adjacency(graph: Graph) -> Operator:
 @checks_graph
 @functools.partial(jax.jit, static_argnames="normalized")
 def laplacian(graph: Graph, *, normalized: bool = False) -> Operator:
-    """Returns L = D - A or, for an undirected graph, the `normalized` I - S. Isolated nodes get zero."""
+    """Returns L = D - A or, for an undirected graph, the `normalized` I - S. Isolated nodes get zero.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> (gs.laplacian(path) @ jnp.array([1.0, 10.0, 100.0])).tolist()
+    [-9.0, -261.0, 270.0]
+    """
     degree = degrees(graph)
     if not normalized:
         return edge_operator(graph, -graph.weights, degree)
@@ -138,5 +157,10 @@ def laplacian(graph: Graph, *, normalized: bool = False) -> Operator:
 @checks_graph
 @jax.jit
 def random_walk_laplacian(graph: Graph) -> Operator:
-    """Returns D⁻¹L = I - P. Isolated nodes get zero."""
+    """Returns D⁻¹L = I - P. Isolated nodes get zero.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> (gs.random_walk_laplacian(path) @ jnp.array([1.0, 10.0, 100.0]))[1].item()
+    -65.25
+    """
     return dataclasses.replace(laplacian(graph), _left=safe_divide(1.0, degrees(graph)))

@@ -51,6 +51,10 @@ def line(
         num_negatives: The weight of negatives for each edge. They are drawn by degree to the power 0.75.
         learning_rate: For one edge. It falls linearly, almost to zero.
         progress: Whether long work shows a bar.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> gs.line(jax.random.key(0), path, dim=2, order=1).vectors.shape
+    (3, 2)
     """
     require_graph(graph)
     if order not in (1, 2, None):

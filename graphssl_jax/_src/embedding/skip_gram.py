@@ -43,6 +43,10 @@ def deepwalk(
 
     Arguments are those of `node2vec`. Each visit trains a random few of the decisions on the visited
     node's path, weighted so that the gradient is an unbiased estimate of `hierarchical_softmax_loss`'s.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> gs.deepwalk(jax.random.key(0), path, dim=2, walk_length=8, window=2).vectors.shape
+    (3, 2)
     """
     require_graph(graph)
     if not checks.is_concrete(graph):
@@ -92,6 +96,10 @@ def node2vec(
         learning_rate: For one pair. It falls linearly, almost to zero.
         batch_size: The walks in one update. Left out, up to 32 of length 80, which suits a CPU.
         progress: Whether long work shows a bar.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> gs.node2vec(jax.random.key(0), path, dim=2, walk_length=8, window=2).vectors.shape
+    (3, 2)
     """
     biases = None if checks.is_concrete(p, q) and np.all(np.asarray([p, q]) == 1) else (p, q)
     for name, value in (("p", p), ("q", q), ("num_negatives", num_negatives)):

@@ -81,6 +81,10 @@ def hierarchical_softmax_loss(
         contexts: `int[B]`. A pair with -1 is skipped. A traced id past the end gives NaN.
         tree: From `huffman_tree`.
         mask: `bool[B]`, the pairs that count.
+
+    >>> tree = gs.huffman_tree([1, 1, 1, 1])
+    >>> round(gs.hierarchical_softmax_loss(jnp.ones((1, 2)), jnp.zeros((3, 2)), [3], tree).item(), 4)  # log 4
+    1.3863
     """
     size = len(tree.paths)
     vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")

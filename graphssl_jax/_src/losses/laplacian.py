@@ -31,7 +31,12 @@ def laplacian_loss(graph: Graph, values: ArrayLike, *, normalized: bool = False)
 
 
 def laplacian_loss_per_edge(graph: Graph, values: ArrayLike, *, normalized: bool = False) -> Array:
-    """Returns the terms of `laplacian_loss`, `float[E]`, in the order of `graph.senders`."""
+    """Returns the terms of `laplacian_loss`, `float[E]`, in the order of `graph.senders`.
+
+    >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
+    >>> gs.laplacian_loss_per_edge(path, jnp.array([0.0, 1.0, 3.0])).tolist()
+    [1.0, 12.0]
+    """
     return _edge_losses(graph, _as_values(graph, "values", values), normalized)
 
 
@@ -43,6 +48,10 @@ def spreading_loss(graph: Graph, values: ArrayLike, targets: ArrayLike, *, alpha
         values: F, `float[n, ...]`.
         targets: Y, of the same shape, with zeros in the unlabelled rows.
         alpha: As in `label_spreading`.
+
+    >>> values = jnp.array([1.0, 0.0])
+    >>> gs.spreading_loss(gs.from_edges([0], [1], num_nodes=2), values, values, alpha=0.5).item()
+    0.5
     """
     require_undirected(graph, "spreading_loss")
     values, targets = _as_values(graph, "values", values), _as_values(graph, "targets", targets)
@@ -78,6 +87,9 @@ def edge_batch(key: Array, graph: Graph, *, batch_size: int, degrees: ArrayLike 
         batch_size: The number of draws.
         degrees: `gs.degrees(graph)`, plus the incoming ones if it is directed. Given these, a draw
             takes no time that grows with the graph.
+
+    >>> gs.edge_batch(jax.random.key(0), gs.from_edges([0], [1], num_nodes=2), batch_size=3).receivers.tolist()
+    [1, 1, 1]
     """
     require_graph(graph)
     if degrees is not None:
@@ -96,6 +108,11 @@ def batch_laplacian_loss(
         sender_values: `float[batch_size, ...]`, such as `network(x[batch.senders])`.
         receiver_values: The same for `batch.receivers`.
         normalized: As in `laplacian_loss`.
+
+    >>> batch = gs.edge_batch(jax.random.key(0), gs.from_edges([0], [1], num_nodes=2), batch_size=3)
+    >>> values = jnp.array([0.0, 2.0])
+    >>> round(gs.batch_laplacian_loss(batch, values[batch.senders], values[batch.receivers]).item(), 4)
+    4.0
     """
     left, right = checks.as_float("sender_values", sender_values), checks.as_float("receiver_values", receiver_values)
     checks.require_shape("sender_values", left, (len(batch.weights), ...), "one row for each edge of the batch")

@@ -36,6 +36,9 @@ def softmax_loss(vectors: ArrayLike, table: ArrayLike, contexts: ArrayLike, *, m
         table: `float[n, d]`, every node's vector as a context.
         contexts: `int[B]`. A pair with -1 is skipped. A traced id past the end gives NaN.
         mask: `bool[B]`, the pairs that count.
+
+    >>> round(gs.softmax_loss(jnp.ones((1, 2)), jnp.zeros((4, 2)), [3]).item(), 4)  # log 4
+    1.3863
     """
     vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
     table = as_vectors("table", table, (None, vectors.shape[1]), "a vector for each node, as wide as vectors")
@@ -116,6 +119,9 @@ def line_loss(
         context_table: `float[n, d]` gives the second order, which joins nodes that have the same
             neighbours. Left out, `table` serves for both ends: the first order, which joins neighbours.
         mask: `bool[B]`, the edges that count.
+
+    >>> round(gs.line_loss(jnp.zeros((3, 2)), [0], [1], [2]).item(), 4)  # 2 log 2
+    1.3863
     """
     table = as_vectors("table", table, (None, None), "a vector for each node")
     contexts = table if context_table is None else as_vectors("context_table", context_table, table.shape, "as table")

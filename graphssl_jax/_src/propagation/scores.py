@@ -114,6 +114,10 @@ def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: Ar
         scores: `float[n, C]`, from `harmonic`.
         mask: `bool[n]`, the labelled rows.
         class_priors: `float[C]`, summing to one. Left out, the label counts plus one, normalised.
+
+    >>> scores = jnp.array([[1.0, 0.0], [0.0, 1.0], [0.9, 0.1], [0.6, 0.4]])
+    >>> gs.predict(gs.class_mass_normalize(scores, [True, True, False, False])).tolist()
+    [0, 1, 0, 1]
     """
     scores = _as_scores(scores)
     checks.require_shape("scores", scores, (None, None), "a row for each node and a column for each class")

@@ -46,7 +46,11 @@ class TrainState:
 
 
 def train_state(params: Any, *, model_state: Any = None, optimizer_state: Any = None) -> TrainState:
-    """Returns the state before the first step, for a step of your own. The library's steps have `init`."""
+    """Returns the state before the first step, for a step of your own. The library's steps have `init`.
+
+    >>> int(gs.train_state({"weight": jnp.ones(2)}).step)
+    0
+    """
     params, model_state, optimizer_state = as_arrays((params, model_state, optimizer_state))
     best = Best(params, model_state, jnp.float32(-jnp.inf), jnp.int32(0))
     return TrainState(params, model_state, optimizer_state, jnp.int32(0), best)

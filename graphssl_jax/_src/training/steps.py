@@ -55,6 +55,11 @@ def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation | optax.Mu
             `joint_loss` does; or `(loss, metrics, new_model_state)`. `metrics` is a flat dict for the history.
             Bind large arrays with `jax.tree_util.Partial`: those in a closure are compiled in as constants.
         optimizer: Any optax optimiser. One that asks for `value`, `grad` or `value_fn` is given them.
+
+    >>> import optax
+    >>> step = gs.optax_step(lambda x, model_state, key, batch: (x - 3) ** 2, optax.sgd(0.25))
+    >>> gs.fit(jax.random.key(0), step, step.init(jnp.array(1.0)), num_steps=2).params.item()
+    2.5
     """
     if isinstance(optimizer, optax.MultiSteps):
         optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)

@@ -80,6 +80,10 @@ def table_step(
         max_norm: Where the norms of a row's gradients add up to more than this in one step, they are
             scaled down to it. That keeps a hub, which a batch holds many times, from overshooting.
             One number, or one for each table.
+
+    >>> step = gs.table_step(lambda rows, *_: rows.sum(), lambda batch: jnp.array([1]), learning_rate=0.5)
+    >>> gs.fit(jax.random.key(0), step, step.init(jnp.zeros((3, 1))), num_steps=2).params.tolist()
+    [[0.0], [-1.0], [0.0]]
     """
     checks.require("max_norm", jax.tree.leaves(max_norm), lambda v: v > 0, "it must be positive")
     if callable(learning_rate):
