@@ -156,11 +156,11 @@ def test_the_fast_parser_agrees_with_pythons(separator, rows):
 def test_a_file_of_many_blocks_is_read_whole_and_its_last_name_counts(read, monkeypatch):
     monkeypatch.setattr("graphssl_jax._src.io.table._BLOCK_BYTES", 64)
     monkeypatch.setattr("graphssl_jax._src.io.table._BATCH_CELLS", 64)
-    expected = {(str(node), f"9{node}"): 1 for node in range(200)} | {("0777", "1"): 1}
+    monkeypatch.setattr("graphssl_jax._src.io.numbers._PART_ROWS", 64)
+    expected = {(str(node), f"a{node}"): node / 2 for node in range(200)} | {("0777", "b"): 1.5}
     for separator in (",", "   "):
-        assert edges_of(read(edges="".join(separator.join(ends) + "\n" for ends in expected))) == {
-            tuple(sorted(ends)): 1 for ends in expected
-        }
+        text = "".join(separator.join([*ends, str(weight)]) + "\n" for ends, weight in expected.items())
+        assert edges_of(read(edges=text)) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Columns of names, and their numbering."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _MAX_DIGITS = 9  # of an int32
+_SMALLEST_BY_DIGITS = pa.array([0, 0, *(10**power for power in range(1, _MAX_DIGITS))], pa.int32())
 _MAX_SLOTS_PER_NAME = 8
+
+
+def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Maps on threads, since a function of Arrow or NumPy uses one core and lets the others run."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, items))
 
 
 def compact(column: Any) -> Any:
@@ -21,12 +28,16 @@ def compact(column: Any) -> Any:
         if not _is_digits(column):
             return column
     lengths = pc.binary_length(column)
-    is_padded = pc.and_(pc.starts_with(column, "0"), pc.greater(lengths, pa.scalar(1, lengths.type)))
-    return column if pc.max(lengths).as_py() > _MAX_DIGITS or pc.any(is_padded).as_py() else column.cast(pa.int32())
+    if pc.max(lengths).as_py() > _MAX_DIGITS:
+        return column
+    numbers = column.cast(pa.int32())
+    has_leading_zeros = pc.any(pc.less(numbers, _SMALLEST_BY_DIGITS.take(lengths))).as_py()
+    return column if has_leading_zeros else numbers
 
 
 def _is_digits(column: Any) -> bool:
-    return bool(pc.all(pc.ascii_is_decimal(column), skip_nulls=False).as_py())
+    parts = (chunk for chunk in column.chunks if len(chunk))
+    return len(column) > 0 and all(pc.all(pc.ascii_is_decimal(part), skip_nulls=False).as_py() for part in parts)
 
 
 def as_text(column: Any) -> Any:
@@ -76,8 +87,7 @@ def number_names(columns: Sequence[Any]) -> tuple[Any, list[np.ndarray]]:
 def _number_by_table(columns: list[np.ndarray], size: int) -> tuple[Any, list[np.ndarray]]:
     """Small whole numbers need no hashing, which would take ten times as long as parsing them."""
     is_used = np.zeros(size, bool)
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        list(pool.map(lambda column: is_used.__setitem__(column, True), columns))
-        if not is_used.all():
-            columns = list(pool.map((np.cumsum(is_used, dtype=np.int32) - 1).__getitem__, columns))
+    in_parallel(lambda column: is_used.__setitem__(column, True), columns)
+    if not is_used.all():
+        columns = in_parallel((np.cumsum(is_used, dtype=np.int32) - 1).__getitem__, columns)
     return as_text(pa.array(np.flatnonzero(is_used))), columns

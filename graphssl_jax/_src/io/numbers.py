@@ -7,34 +7,48 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphssl_jax._src.io.names import as_text
+from graphssl_jax._src.io.names import as_text, in_parallel
 from graphssl_jax._src.io.source import shown
 from graphssl_jax._src.io.spreadsheet import NUMBER
 from graphssl_jax._src.io.table import Table
 
 LARGEST = float(np.nextafter(2.0**128 - 2.0**103, 0))  # the last number that rounds to a finite float32
+_PART_ROWS = 2**18
 
 
 def read_numbers(table: Table, indices: Sequence[int], what: str, remedy: str) -> np.ndarray:
     """Returns those columns as `float64[rows, columns]`, finite also in float32."""
-    has_commas = _has_decimal_commas(table, [table.columns[index] for index in indices])
-    values = np.empty((len(indices), len(table)))
-    for place, index in enumerate(indices):
-        column = table.columns[index]
-        name = f"{what} in column {shown(table.header[index]) if table.header else index + 1}"
-        try:
-            pointed = pc.replace_substring(as_text(column), ",", ".") if has_commas else column
-            values[place] = pointed.cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            values[place] = np.nan
-        if not (np.abs(values[place]) <= LARGEST).all():
-            column = column.fill_null("")
-            is_bad = pc.invert(pc.match_substring_regex(column, f"^{NUMBER}$"))
-            table.refuse(is_bad, f"the {name} is {{}}, but must be a finite number. {remedy}", column)
-            table.refuse(
-                pa.array(~(np.abs(values[place]) <= LARGEST)), f"the {name} is {{}}, too large for float32", column
-            )
+    columns = [table.columns[index] for index in indices]
+    values = np.empty((len(columns), len(table)))
+    # Between semicolons even a point is in doubt. Elsewhere, cells that are numbers as they stand have no comma.
+    if table.layout.separator == ";" or not _convert(columns, values):
+        if _has_decimal_commas(table, columns):
+            columns = [pc.replace_substring(as_text(column), ",", ".") for column in columns]
+        for index, column, row in zip(indices, columns, values, strict=True):
+            if not _convert([column], row[None]):
+                name = f"the {what} in column {shown(table.header[index]) if table.header else index + 1}"
+                typed = table.columns[index].fill_null("")
+                is_bad = pc.invert(pc.match_substring_regex(typed, f"^{NUMBER}$"))
+                table.refuse(is_bad, f"{name} is {{}}, but must be a finite number. {remedy}", typed)
+                is_large = pc.greater(pc.abs(column.cast(pa.float64())), LARGEST)
+                table.refuse(is_large, f"{name} is {{}}, too large for float32", typed)
     return np.ascontiguousarray(values.T)
+
+
+def _convert(columns: list[Any], values: np.ndarray) -> bool:
+    """Fills a row of `values` from each column, and returns whether all are numbers in range."""
+
+    def convert_part(start: int) -> bool:
+        for column, row in zip(columns, values[:, start : start + _PART_ROWS], strict=True):
+            row[:] = column.slice(start, _PART_ROWS).cast(pa.float64()).to_numpy()
+            if not np.abs(row).max() <= LARGEST:
+                return False
+        return True
+
+    try:
+        return all(in_parallel(convert_part, range(0, values.shape[1], _PART_ROWS)))
+    except pa.ArrowInvalid:
+        return False
 
 
 def _has_decimal_commas(table: Table, columns: list[Any]) -> bool:

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow.csv
 
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import SEPARATORS, Layout, Row, lines, split
-from graphssl_jax._src.io.names import as_text, compact, number_names
+from graphssl_jax._src.io.names import as_text, compact, in_parallel, number_names
 from graphssl_jax._src.io.source import Source, counted, option, shown
 from graphssl_jax._src.io.spreadsheet import unescape
 
@@ -119,8 +118,7 @@ class Table:
 
 
 def read_table(source: Source, layout: Layout) -> Table:
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = list(pool.map(compact, _read_regular(source, layout) or _read_irregular(source, layout)))
+    columns = _read_regular(source, layout) or _read_irregular(source, layout)
     if not any(pa.types.is_integer(column.type) for column in columns):
         is_filled = _is_filled(columns[0])
         for column in columns[1:]:
@@ -143,6 +141,10 @@ def _is_filled(column: Any) -> Any:
 
 def _is_empty(column: Any) -> bool:
     return not pa.types.is_integer(column.type) and not pc.any(_is_filled(column)).as_py()
+
+
+def _has_gaps(column: Any) -> bool:
+    return not pa.types.is_integer(column.type) and not pc.all(_is_filled(column)).as_py()
 
 
 def _refuse_stray_rows(table: Table) -> None:
@@ -180,7 +182,8 @@ def _read_regular(source: Source, layout: Layout) -> list[Any] | None:
         ).columns
     except pa.ArrowInvalid:
         return None
-    if layout.separator == " " and any(pc.min(pc.binary_length(column)).as_py() == 0 for column in columns[:-1]):
+    columns = in_parallel(compact, columns)
+    if layout.separator == " " and any(_has_gaps(column) for column in columns[:-1]):
         return None  # a run of spaces is one separator
     return columns
 
@@ -191,7 +194,8 @@ def _read_irregular(source: Source, layout: Layout) -> list[Any]:
     while batch := list(itertools.islice(rows, _BATCH_CELLS // layout.width + 1)):
         padded = ((row.cells + [None] * layout.width)[: layout.width] for row in batch)
         batches.append([pa.array(column, pa.string()) for column in zip(*padded, strict=True)])
-    return [pa.chunked_array([batch[index] for batch in batches], pa.string()) for index in range(layout.width)]
+    columns = [pa.chunked_array([batch[index] for batch in batches], pa.string()) for index in range(layout.width)]
+    return in_parallel(compact, columns)
 
 
 def _rows(source: Source, layout: Layout) -> Iterator[Row]:
