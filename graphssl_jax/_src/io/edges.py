@@ -12,7 +12,7 @@ from graphssl_jax._src.construct.matrices import resolve_directed
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import EDGES, find_layout, lines
 from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names
-from graphssl_jax._src.io.names import as_column, as_text, compact
+from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate
 from graphssl_jax._src.io.numbers import read_numbers
 from graphssl_jax._src.io.parts import Edges
 from graphssl_jax._src.io.source import Path, Source, counted, read_source, shown
@@ -59,8 +59,7 @@ def _from_table(table: Table, weight_column: str | None) -> Edges:
             # In a mixed graph, an undirected edge runs both ways.
             both = np.flatnonzero(pc.equal(kinds, "undirected").fill_null(False).to_numpy())
             senders, receivers = (
-                compact(pa.chunked_array(as_text(one).chunks + as_text(other.take(both)).chunks, pa.string()))
-                for one, other in [(senders, receivers), (receivers, senders)]
+                concatenate([one, other.take(both)]) for one, other in [(senders, receivers), (receivers, senders)]
             )
             weights = None if weights is None else np.append(weights, weights[both])
     description = table.describe(sources=start, targets=end, weights=weight)

@@ -48,6 +48,13 @@ def as_column(values: Any) -> Any:
     return pa.chunked_array([values])
 
 
+def concatenate(columns: Sequence[Any]) -> Any:
+    """Joins `compact` columns into one."""
+    columns = [column for column in columns if len(column)]
+    kind = pa.int32() if columns and all(pa.types.is_integer(column.type) for column in columns) else pa.string()
+    return pa.chunked_array([chunk for column in columns for chunk in column.cast(kind).chunks], kind)
+
+
 def look_alikes(names: Any) -> tuple[int, int] | None:
     """Returns the places of two distinct names that were probably meant as one, in order."""
     keys = pc.utf8_lower(pc.utf8_normalize(names, "NFKD"))
@@ -71,10 +78,7 @@ def number_names(columns: Sequence[Any]) -> tuple[Any, list[np.ndarray]]:
         size = 1 + max(pc.max(column).as_py() or 0 for column in columns)
         if size <= _MAX_SLOTS_PER_NAME * sum(map(len, columns)):
             return _number_by_table([column.to_numpy() for column in columns], size)
-    else:
-        columns = [as_text(column) for column in columns]
-    joined = pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)
-    encoded = joined.dictionary_encode().combine_chunks()
+    encoded = concatenate(columns).dictionary_encode().combine_chunks()
     names = as_text(encoded.dictionary)
     digits = pc.if_else(pc.ascii_is_decimal(names), pc.binary_length(names), None)
     order = pc.sort_indices(

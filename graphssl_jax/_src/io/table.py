@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import SEPARATORS, Layout, Row, lines, split
-from graphssl_jax._src.io.names import as_text, compact, in_parallel, number_names
+from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate, in_parallel, number_names
 from graphssl_jax._src.io.source import Source, counted, option, shown
 from graphssl_jax._src.io.spreadsheet import unescape
 
@@ -174,15 +174,17 @@ def _read_regular(source: Source, layout: Layout) -> list[Any] | None:
             return None
     names = [str(index) for index in range(layout.width)]
     try:
-        columns = pyarrow.csv.read_csv(
+        batches = pyarrow.csv.open_csv(
             body,
             pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char='"' if layout.quoted else False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        ).columns
+        )
+        # Each block shrinks as it arrives, so that a file of numbers is never held as cells of text.
+        blocks = in_parallel(lambda batch: [compact(as_column(cells)) for cells in batch.columns], batches)
     except pa.ArrowInvalid:
         return None
-    columns = in_parallel(compact, columns)
+    columns = [concatenate([block[index] for block in blocks]) for index in range(layout.width)]
     if layout.separator == " " and any(_has_gaps(column) for column in columns[:-1]):
         return None  # a run of spaces is one separator
     return columns
