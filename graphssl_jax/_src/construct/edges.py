@@ -121,13 +121,16 @@ def merged_graph(
     directed: bool,
     merge: Merge,
     only_repeated: bool = False,
+    first: Any = None,
 ) -> Graph:
     """Merges repeats and drops padding: for good if the ids are concrete, into padding otherwise.
 
-    `only_repeated` keeps just the self-loops and the edges that are listed more than once.
+    `only_repeated` keeps just the self-loops and the edges that are listed more than once. `first` spares
+    the sort: it is where each edge first appears, and the edges must then be in stored form already.
     """
     _require_merge(merge)
-    senders, receivers, first = group_edges(senders, receivers, num_nodes=num_nodes, directed=directed)
+    if first is None:
+        senders, receivers, first = group_edges(senders, receivers, num_nodes=num_nodes, directed=directed)
     size, on_host = len(senders), isinstance(first, np.ndarray)
     xp: Any = np if on_host else jnp
     counts = np.bincount(first, minlength=size) if on_host else jnp.bincount(first, length=size)

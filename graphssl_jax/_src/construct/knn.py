@@ -1,6 +1,7 @@
 """k-nearest-neighbour graphs."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,10 @@ from graphssl_jax._src.construct.neighbors import search
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph
+
+# With more, sorting all the edges is faster than reading the list of each neighbour.
+_MAX_SCANNED_NEIGHBORS = 64
+_SCANNED_ROWS = 4096
 
 
 def knn_graph(
@@ -66,18 +71,37 @@ def knn_graph(
     weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
     if halve_one_way is None:
         halve_one_way = bandwidth is None and kernel is not binary_kernel
+    senders, receivers, first = _listed_edges(indices)
     graph = merged_graph(
-        np.repeat(np.arange(len(x), dtype=np.int32), indices.shape[1])
-        if checks.is_concrete(indices)
-        else jnp.arange(indices.size, dtype=jnp.int32) // indices.shape[1],
-        indices.ravel(),
+        senders,
+        receivers,
         (weights / 2 if halve_one_way else weights).ravel(),
         num_nodes=len(x),
         directed=False,
         merge="sum" if halve_one_way else "mean",
         only_repeated=mutual,
+        first=first,
     )
     return kernels.checked_weights(graph)
+
+
+def _listed_edges(indices: Any) -> tuple[Any, Any, np.ndarray | None]:
+    """Returns an edge for each listed neighbour and, where it is quick to tell, the place where each first appears."""
+    size, k = indices.shape
+    if not checks.is_concrete(indices):
+        return jnp.arange(indices.size, dtype=jnp.int32) // k, indices.ravel(), None
+    indices, owners = np.asarray(indices), np.arange(size, dtype=np.int32)[:, None]
+    if k > _MAX_SCANNED_NEIGHBORS or indices.max() == size:
+        return np.repeat(owners, k), indices.ravel(), None
+    # An edge has come before only if its other end has the smaller id and lists this one.
+    first = np.arange(indices.size, dtype=np.int32)
+    for start in range(0, size, _SCANNED_ROWS):
+        block = slice(start, start + _SCANNED_ROWS)
+        places = start * k + np.flatnonzero(indices[block] < owners[block])
+        others = np.take(indices, places)
+        repeats, ranks = np.divmod(np.flatnonzero(np.take(indices, others, axis=0) == (places // k)[:, None]), k)
+        first[places[repeats]] = others[repeats] * k + ranks
+    return np.minimum(owners, indices).ravel(), np.maximum(owners, indices).ravel(), first
 
 
 @functools.partial(jax.jit, static_argnames="metric")

@@ -47,7 +47,7 @@ def usable_indices(indices: Any, owners: Any, num_points: int, k: int) -> Any:
     """Returns each row's first `k` entries that are not -1, a repeat or its owner, and `num_points` for the rest."""
     xp: Any = np if isinstance(indices, np.ndarray) else jnp
     if xp is np and _all_usable(indices[:, :k], owners):
-        return indices[:, :k]
+        return np.ascontiguousarray(indices[:, :k])
     by_id = xp.argsort(indices, axis=1, stable=True)
     repeated = xp.diff(xp.take_along_axis(indices, by_id, axis=1), axis=1, prepend=-1) == 0
     skipped = xp.take_along_axis(repeated, xp.argsort(by_id, axis=1), axis=1) | (indices < 0)

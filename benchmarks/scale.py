@@ -1,0 +1,158 @@
+"""Approximate search, and the whole job from a million points to their labels, beside their peers.
+
+Our jobs run in fresh processes, so that their times include JAX's compilation and their peak memory is their own.
+The peers run warm. Everyone's settings are the cheapest that reached the recall or accuracy in a sweep.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from common import CACHE, in_fresh_process, load, main, peak_gigabytes, report, report_race, timed
+from shifted_mnist import few_labels, shifted_mnist
+
+import graphssl_jax as gs
+
+K = 10
+MILLION = 1_000_000
+KEY = jax.random.key(0)
+EFFORT = 0.6
+# Ours is relative and GraphLearning's absolute. Looser ones label the points less well than a converged solve.
+TOLERANCE, PEER_TOLERANCE = 1e-2, 1e-1
+PEER_DEFAULT_TOLERANCE = 1e-3
+RESULTS = CACHE / "scale_results.npz"
+
+# Each point's K + 1 nearest, itself included, and their distances.
+Found = tuple[np.ndarray, np.ndarray]
+
+
+@functools.cache
+def mnist_points() -> np.ndarray:
+    return load("mnist")["images"].reshape(70_000, -1).astype(np.float32)
+
+
+def recall(x: np.ndarray, indices: np.ndarray) -> float:
+    return float(gs.estimate_recall(KEY, x, indices, k=K, num_samples=2000))
+
+
+def faiss_ivf(x: np.ndarray, num_lists: int, num_probes: int) -> Found:
+    import faiss
+
+    index = faiss.index_factory(x.shape[1], f"IVF{num_lists},Flat")
+    # Its default of 256 would train for much longer, for little more recall.
+    index.cp.max_points_per_centroid, index.nprobe = 40, num_probes
+    index.train(x)
+    index.add(x)
+    squared, indices = index.search(x, K + 1)
+    return indices, np.sqrt(squared)
+
+
+def faiss_hnsw(x: np.ndarray, num_links: int, build_breadth: int, search_breadth: int) -> Found:
+    import faiss
+
+    index = faiss.IndexHNSWFlat(x.shape[1], num_links)
+    index.hnsw.efConstruction, index.hnsw.efSearch = build_breadth, search_breadth
+    index.add(x)
+    squared, indices = index.search(x, K + 1)
+    return indices, np.sqrt(squared)
+
+
+def nn_descent(x: np.ndarray, num_neighbors: int) -> Found:
+    from pynndescent import NNDescent
+
+    indices, distances = NNDescent(x, n_neighbors=num_neighbors, n_jobs=-1, random_state=0).neighbor_graph
+    return indices[:, : K + 1], distances[:, : K + 1]
+
+
+def run_peer(search: Callable[..., Found], x: np.ndarray, *settings: int) -> tuple[float, str, Found]:
+    """Returns a search's time after a warm-up on a few points, its description, and its result."""
+    search(x[:5000].copy(), *settings)
+    seconds, found = timed(lambda: search(x, *settings))
+    return seconds, f"{search.__name__}{list(settings)} at recall {recall(x, found[0]):.3f}:", found
+
+
+def mnist_search(effort: float) -> float:
+    x = mnist_points()
+    seconds, found = timed(lambda: gs.approximate_neighbors(KEY, x, k=K, effort=effort))
+    np.savez(RESULTS, indices=found.indices)
+    return seconds
+
+
+def compare_mnist(effort: float, peer: Callable[..., Found], *settings: int) -> None:
+    x = mnist_points()
+    first = in_fresh_process(mnist_search, effort)
+    theirs, name, _ = run_peer(peer, x, *settings)
+    warm = min(mnist_search(effort) for _ in range(2))
+    work = f"10-NN of MNIST, effort {effort}, recall {recall(x, np.load(RESULTS)['indices']):.3f}"
+    report_race(f"{work}, first call", first, name, theirs, f"warm {warm:.3g} s, {theirs / warm:.2f}x")
+
+
+def mnist() -> None:
+    compare_mnist(0.8, faiss_ivf, 512, 8)
+
+
+def mnist_high_recall() -> None:
+    compare_mnist(1.6, nn_descent, 15)
+
+
+def label_points(count: int, effort: float, tolerance: float | None) -> float:
+    """Goes from points to labels. Returns the peak memory, and saves the rest."""
+    x, classes = shifted_mnist(count)
+    labels, solver = few_labels(classes), gs.ConjugateGradient(tol=tolerance)
+    search_time, found = timed(lambda: gs.approximate_neighbors(KEY, x, k=K, effort=effort))
+    graph_time, graph = timed(lambda: gs.knn_graph(x, neighbors=found))
+    solve_time, result = timed(lambda: gs.poisson(graph, gs.one_hot(labels, 10), solver=solver))
+    predict_time, predicted = timed(lambda: gs.predict(result.scores))
+    assert result.converged
+    assert np.array_equal(predicted >= 0, result.reached)
+    times = [search_time, graph_time, solve_time + predict_time]
+    np.savez(RESULTS, indices=found.indices, predicted=predicted, times=times)
+    return peak_gigabytes()
+
+
+@functools.cache
+def our_job(count: int, effort: float = EFFORT, tolerance: float | None = TOLERANCE) -> tuple[float, float]:
+    x, classes = shifted_mnist(count)
+    peak = in_fresh_process(label_points, count, effort, tolerance)
+    indices, predicted, times = (np.load(RESULTS)[name] for name in ("indices", "predicted", "times"))
+    report(
+        f"{count:,} points, effort {effort}, tol {tolerance}",
+        f"{times.sum():.3g} s: search {times[0]:.3g}, graph {times[1]:.3g}, Poisson {times[2]:.3g}",
+        f"peak {peak:.2f} GB",
+        f"recall {recall(x, indices):.3f}, accuracy {np.mean(predicted == classes):.2%}",
+        f"{np.sum(predicted < 0)} out of reach",
+    )
+    return times.sum(), peak
+
+
+def million() -> None:
+    import graphlearning
+
+    x, classes = shifted_mnist(MILLION)
+    labels = few_labels(classes)
+    ours, _ = our_job(MILLION)
+    searches = [run_peer(faiss_ivf, x, 4096, 7), run_peer(faiss_hnsw, x, 10, 20, 11), run_peer(nn_descent, x, 12)]
+    for seconds, name, _ in searches:
+        report(name, f"{seconds:.3g} s")
+    search_time, name, found = min(searches, key=lambda search: search[0])
+    graph_time, weights = timed(lambda: graphlearning.weightmatrix.knn(None, K, knn_data=found))
+
+    def solve(tolerance: float) -> np.ndarray:
+        model = graphlearning.ssl.poisson(weights, tol=tolerance)
+        return model.fit_predict(np.flatnonzero(labels >= 0), labels[labels >= 0])
+
+    for tolerance, seconds in ((PEER_TOLERANCE, ours), (PEER_DEFAULT_TOLERANCE, our_job(MILLION, EFFORT, None)[0])):
+        solve_time, predicted = timed(functools.partial(solve, tolerance))
+        note = f"graph {graph_time:.3g} s, Poisson {solve_time:.3g} s, accuracy {np.mean(predicted == classes):.2%}"
+        peer = f"GraphLearning at tol {tolerance} after {name}"
+        report_race("points to labels", seconds, peer, search_time + graph_time + solve_time, note)
+
+
+def growth() -> None:
+    time, memory = np.divide(our_job(MILLION), our_job(MILLION // 10))
+    report("from 100,000 points to 1,000,000", f"time {time:.1f}x", f"memory {memory:.1f}x")
+
+
+if __name__ == "__main__":
+    main(mnist, mnist_high_recall, million, growth)
