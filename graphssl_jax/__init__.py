@@ -75,11 +75,13 @@ from graphssl_jax._src.propagation.many_classes import BestClasses, propagate_in
 from graphssl_jax._src.propagation.mbo import poisson_mbo
 from graphssl_jax._src.propagation.new_points import extend_scores
 from graphssl_jax._src.propagation.poisson import poisson
+from graphssl_jax._src.propagation.pseudo_labels import PseudoLabels, pseudo_labels
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.propagation.targets import one_hot
 from graphssl_jax._src.recipes.classify import classify
+from graphssl_jax._src.recipes.deep_propagation import DeepPropagation, deep_label_propagation
 from graphssl_jax._src.recipes.learned_graph import learn_graph
 from graphssl_jax._src.recipes.logistic import LogisticClassifier, logistic_regression
 from graphssl_jax._src.recipes.planetoid import Planetoid, planetoid
@@ -105,6 +107,7 @@ __all__ = [
     "ConjugateGradient",
     "ConvergenceWarning",
     "Dataset",
+    "DeepPropagation",
     "EdgeBatch",
     "EdgeSampler",
     "Eigenpairs",
@@ -123,6 +126,7 @@ __all__ = [
     "Pairs",
     "Planetoid",
     "Propagation",
+    "PseudoLabels",
     "SingularTriplets",
     "Solution",
     "SparseFeatures",
@@ -148,6 +152,7 @@ __all__ = [
     "consistency_loss",
     "context_pairs",
     "correct_and_smooth",
+    "deep_label_propagation",
     "deepwalk",
     "degree_features",
     "degrees",
@@ -209,6 +214,7 @@ __all__ = [
     "predict",
     "probabilities",
     "propagate_in_blocks",
+    "pseudo_labels",
     "radius_graph",
     "random_walk_laplacian",
     "random_walk_loss",
