@@ -61,7 +61,7 @@ def test_a_traced_id_out_of_range_becomes_padding(float64):
         ({"receivers": [1]}, "receivers has shape"),
         ({"senders": [0.0, 1.5]}, "must hold integers"),
         ({"num_nodes": 0}, "at least 1"),
-        ({"num_nodes": 2**31}, "at most"),
+        ({"num_nodes": 2**31}, r"at most 1,073,741,823.* 8\.6 GB.* renumber"),
         ({"num_nodes": 3.0}, "must be an integer"),
         ({"merge": "min"}, "merge is 'min'"),
     ],
@@ -90,3 +90,11 @@ def test_find_edges_respects_direction_and_ignores_padding(directed, expected):
     graph = gs.from_edges([2, 0, 1], [1, 1, 1], num_nodes=3, directed=directed)
     find = functools.partial(gs.find_edges, senders=[2, 1, 1, 1, 0], receivers=[1, 2, 0, 1, 2])
     assert find(graph).tolist() == find(gs.pad(graph, num_nodes=4, num_edges=5)).tolist() == expected
+
+
+def test_too_many_edges_are_refused_before_they_are_read():
+    ids = np.broadcast_to(0, 2**30)
+    with pytest.raises(ValueError, match=r"1,073,741,824, but 32-bit ids.* 12\.9 GB"):
+        gs.from_edges(ids, ids, num_nodes=1)
+    with pytest.raises(ValueError, match=r"19\.2 GB. Lower k"):
+        gs.nearest_neighbors(np.zeros((40_001, 1)), k=40_000)

@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 import graphssl_jax as gs
+from graphssl_jax._src.construct.plan import plan_search
 from graphssl_jax._src.core import tuning
 
 RNG = np.random.default_rng(0)
@@ -19,6 +21,15 @@ def test_the_accelerators_layout_gives_the_same_product(as_accelerator):
     x = RNG.random((200, 3), np.float32)
     assert graph._layouts[0].head_columns.shape[1] > tuning.CPU.max_head_width
     np.testing.assert_allclose(gs.adjacency(graph) @ x, gs.to_scipy(graph) @ x, rtol=1e-5)
+
+
+def test_the_accelerators_blocks_find_the_same_neighbours(as_accelerator):
+    x = RNG.normal(size=(5003, 3)).astype(np.float32)
+    expected = KDTree(x).query(x, 6)[0][:, 1:]
+    np.testing.assert_allclose(gs.nearest_neighbors(x, k=5).distances, expected, rtol=1e-4)
+    assert plan_search(len(x), None, 5, 1.0).tile > 256
+    found = gs.approximate_neighbors(jax.random.key(0), x, k=5)
+    assert np.isclose(found.distances, expected, rtol=1e-4).mean() > 0.98
 
 
 def test_a_tall_system_keeps_its_columns_apart():

@@ -42,7 +42,7 @@ def from_edges(
     >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
     ([0, 1], [1, 2], [2.0, 5.0])
     """
-    num_nodes = checks.as_size("num_nodes", num_nodes, maximum=checks.MAX_NODES)
+    num_nodes = checks.as_node_count(num_nodes)
     senders, receivers = _as_edges(senders, receivers, num_nodes)
     weights = checks.as_float("weights", np.ones(len(senders)) if weights is None else weights)
     checks.require_shape("weights", weights, senders.shape, "one for each of senders")
@@ -72,7 +72,7 @@ def _as_edges(senders: ArrayLike, receivers: ArrayLike, num_nodes: int) -> tuple
     senders, receivers = checks.as_array(senders), checks.as_array(receivers)
     checks.require_shape("senders", senders, (None,), "one node id for each edge")
     checks.require_shape("receivers", receivers, senders.shape, "one for each of senders")
-    checks.as_size("the number of edges", len(senders), minimum=0, maximum=checks.MAX_EDGES)
+    checks.require_edge_count("the number of edges", len(senders), "List each edge once, or drop the lightest")
     return checks.as_ids("senders", senders, stop=num_nodes), checks.as_ids("receivers", receivers, stop=num_nodes)
 
 

@@ -144,7 +144,7 @@ def pad(graph: Graph, *, num_nodes: int, num_edges: int) -> Graph:
     ([True, True, False], [True, False])
     """
     xp, senders, receivers = _edge_arrays(graph)
-    num_nodes = checks.as_size("num_nodes", num_nodes, minimum=graph.num_nodes, maximum=checks.MAX_NODES)
+    num_nodes = checks.as_node_count(num_nodes, minimum=graph.num_nodes)
     num_edges = checks.as_size("num_edges", num_edges, minimum=graph.num_edges, maximum=checks.MAX_EDGES)
 
     def extend(values: Any, size: int, fill: int) -> Any:

@@ -63,10 +63,10 @@ def knn_graph(
     bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
     if neighbors is None:
         k = as_neighbor_count(10 if k is None else k, len(x), None)
-        checks.as_size("n * k, the number of edges,", len(x) * k, maximum=checks.MAX_EDGES)
         indices = search(lax.stop_gradient(x), None, k, metric)
     else:
         indices, k = as_indices(neighbors, len(x), len(x), k)
+        checks.require_edge_count("n * k, the number of edges,", len(x) * k, "Lower k")
         indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
     weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
     if halve_one_way is None:

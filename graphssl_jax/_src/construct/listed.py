@@ -32,6 +32,9 @@ def as_neighbor_count(k: int, num_points: int, num_queries: int | None) -> int:
             f"k is {k}, but with {num_points} points a query has only {available} neighbours. "
             "Lower k, or use complete_graph."
         )
+    count = k * (num_points if num_queries is None else num_queries)
+    remedy = "Lower k, or call nearest_neighbors on a part of the queries at a time"
+    checks.require_edge_count("k for each query, the number of edges,", count, remedy)
     return k
 
 

@@ -21,6 +21,7 @@ from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.mesh import map_rows, pad_rows
 from graphssl_jax._src.core.numerics import safe_sqrt, take
+from graphssl_jax._src.core.tuning import tuning
 
 _SPARE_CANDIDATES = 4
 _BLOCK_ROWS = 256
@@ -85,7 +86,8 @@ def _is_long(x: Array, queries: Array | None) -> bool:
 
 
 def _batch_rows(x: Array) -> int:
-    return _BLOCK_ROWS * max(4, _BATCH_WORK // (_BLOCK_ROWS * len(x) * (x.shape[1] + _SELECTION_WORK)))
+    num_blocks = max(4, _BATCH_WORK // (_BLOCK_ROWS * len(x) * (x.shape[1] + _SELECTION_WORK)))
+    return num_blocks * _BLOCK_ROWS * tuning().search_scale
 
 
 def _search(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Array:
@@ -150,7 +152,8 @@ def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: 
         # An error this small beside the distance can only swap ties, as rounding the differences does.
         return indices, (kth + error <= nearest_rejected) | (kth == 0) | (error <= 256 * jnp.finfo(x.dtype).eps * kth)
 
-    block_rows = min(_BLOCK_ROWS, len(rows), max(1, _MAX_BLOCK_SIZE // max(len(x), num_candidates * x.shape[1])))
+    most_rows = min(_BLOCK_ROWS, max(1, _MAX_BLOCK_SIZE // max(len(x), num_candidates * x.shape[1])))
+    block_rows = min(most_rows * tuning().search_scale, len(rows))
     blocks = pad_rows(rows, block_rows, mode="edge").reshape(-1, block_rows)
     indices, certain = (lax.collapse(a, 0, 2)[: len(rows)] for a in lax.map(search_block, blocks))
     return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self)

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 
+from graphssl_jax._src.core.tuning import tuning
+
 _CELLS_PER_ROOT = 1.5  # cells, over the square root of the number of points
 _MAX_CELLS = 8192
 _SAMPLES_PER_CELL = 32
@@ -52,8 +54,9 @@ def plan_search(num_points: int, num_queries: int | None, k: int, effort: float)
     num_probes = max(1, round(_CELLS_PER_QUERY * effort))
     if num_cells < 8 * max(num_probes, 2) or num_queries < 2 * num_cells:
         return None
+    scale = tuning().search_scale
     # A cell and a query's place in its batch must fit one 32-bit number.
-    batch = max(1, min(num_queries, _MAX_BATCH_KEYS // (num_probes * k), 2**32 // (num_cells + 1)))
+    batch = max(1, min(num_queries, scale * _MAX_BATCH_KEYS // (num_probes * k), 2**32 // (num_cells + 1)))
     num_bins = _power_of_two(1.5 * k * math.sqrt(max(effort, 1)))
     window = min(_power_of_two(num_points / num_cells / 2.5), _MAX_BIN_SIZE * num_bins)
     return Plan(
@@ -62,10 +65,10 @@ def plan_search(num_points: int, num_queries: int | None, k: int, effort: float)
         num_cells=num_cells,
         num_samples=min(num_points, _SAMPLES_PER_CELL * num_cells),
         num_probes=num_probes,
-        block=_power_of_two(min(_STEP_SIZE / num_cells, num_points / 16, 1024)),
+        block=_power_of_two(min(scale * _STEP_SIZE / num_cells, num_points / 16, scale * 1024)),
         cell_bins=next(num_cells // size for size in (_MAX_BIN_SIZE, 8, 4) if num_cells // size >= 2 * num_probes),
         batch=batch,
-        tile=_power_of_two(min(max(batch * num_probes / num_cells / 4, 32), 256)),
+        tile=_power_of_two(min(max(batch * num_probes / num_cells / 4, 32), 256) * scale),
         window=max(window, num_bins),
         num_bins=num_bins,
     )

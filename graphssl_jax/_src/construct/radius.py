@@ -71,7 +71,7 @@ def radius_graph(
 
 def _capped_pairs(x: Array, radius: Array, metric: Metric, room: int) -> tuple[ArrayLike, ArrayLike, Array]:
     size = len(x)
-    checks.as_size("n * max_neighbors, the number of edges,", size * min(room, size), maximum=checks.MAX_EDGES)
+    checks.require_edge_count("n * max_neighbors, the number of edges,", size * min(room, size), "Lower max_neighbors")
     found = nearest_neighbors(x, k=min(room + 1, size - 1), metric=metric)
     # A traced NaN cannot be refused. Keeping its edges lets it show in the weights.
     within = ~(found.distances > radius)

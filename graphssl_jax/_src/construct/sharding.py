@@ -50,7 +50,9 @@ def shard(graph: Graph, mesh: Mesh, *, partial: bool = False, merge: Merge = "me
     counts = hosts.gather(graph.num_edges) if partial else np.array([graph.num_edges])
     num_given = int(counts.sum())
     num_edges = padded_edge_count(num_given, mesh.size)
-    checks.as_size("the number of edges", num_edges, maximum=checks.MAX_EDGES)
+    checks.require_edge_count(
+        "the number of edges", num_edges, "Give each edge in one process only, or drop the lightest"
+    )
 
     per_device = num_edges // mesh.size
     slots = np.arange(graph.num_edges, dtype=np.int32) + np.int32(counts[: hosts.rank].sum() if partial else 0)

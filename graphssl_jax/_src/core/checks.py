@@ -1,6 +1,7 @@
 """Input checks: values when they are concrete, shapes always."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,24 @@ def require_dense_size(what: str, num_nodes: int, remedy: str) -> None:
             f"{what} holds {num_nodes:,} x {num_nodes:,} arrays of {4e-9 * num_nodes**2:,.1f} GB each, "
             f"and is limited to {MAX_DENSE_NODES:,} nodes. {remedy}."
         )
+
+
+def require_edge_count(name: str, count: int, remedy: str) -> None:
+    if count > MAX_EDGES:
+        raise ValueError(
+            f"{name} is {count:,}, but 32-bit ids allow at most {MAX_EDGES:,}. "
+            f"Their list alone would take {12e-9 * count:,.1f} GB. {remedy}."
+        )
+
+
+def as_node_count(value: Any, *, minimum: int = 1) -> int:
+    count = as_size("num_nodes", value, minimum=minimum, maximum=sys.maxsize)
+    if count > MAX_NODES:
+        raise ValueError(
+            f"num_nodes is {count:,}, but 32-bit ids allow at most {MAX_NODES:,}. A number for each would take "
+            f"{4e-9 * count:,.1f} GB. If the ids have gaps, renumber them with np.unique(ids, return_inverse=True)."
+        )
+    return count
 
 
 def as_size(name: str, value: Any, *, minimum: int = 1, maximum: int = 2**31 - 1) -> int:

@@ -104,7 +104,7 @@ def identity_features(num_nodes: int) -> SparseFeatures:
     >>> (gs.identity_features(3) @ jnp.array([4.0, 5.0, 6.0])).tolist()
     [4.0, 5.0, 6.0]
     """
-    size = checks.as_size("num_nodes", num_nodes, maximum=checks.MAX_NODES)
+    size = checks.as_node_count(num_nodes)
     return sparse_features(scipy.sparse.eye_array(size, dtype=np.float32))
 
 
