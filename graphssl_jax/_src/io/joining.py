@@ -106,7 +106,7 @@ def _require_shared_names(parts: list[Part], masks: np.ndarray, names: Any) -> N
             raise part.source.error(
                 f"none of its nodes, such as {ours}, is in {parts[0].source.path}, which has {theirs}. "
                 "Names must match exactly",
-                part.table and part.table.line(0),
+                None if part.table is None else part.table.line(0),
             )
 
 

@@ -65,7 +65,7 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self.n_iter_ = max(num_steps, 1)
         # A solve that was stopped at once has not even reached the labelled points.
         scores = np.where(scores.any(axis=1, keepdims=True), scores, targets)
-        self.reached_ = scores.any(axis=1)
+        self.reached_: np.ndarray = np.asarray(scores.any(axis=1))
         self.label_distributions_ = np.full(scores.shape, 1 / len(self.classes_))
         self.label_distributions_[self.reached_] = self._distributions(scores[self.reached_])
         self.transduction_ = self._best_classes(scores)
@@ -97,7 +97,7 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def _checked_votes(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "transduction_")
         votes = self._votes(validate_data(self, X, accept_sparse=["csr", "csc"], reset=False))
-        self._warn_of_unreached(votes.any(axis=1))
+        self._warn_of_unreached(np.asarray(votes.any(axis=1)))
         return votes
 
     def _best_classes(self, scores: np.ndarray) -> np.ndarray:
