@@ -17,10 +17,9 @@ import graphssl_jax as gs
 K = 10
 MILLION = 1_000_000
 KEY = jax.random.key(0)
-EFFORT = 0.6
-# Ours is relative and GraphLearning's absolute. Looser ones label the points less well than a converged solve.
-TOLERANCE, PEER_TOLERANCE = 1e-2, 1e-1
-PEER_DEFAULT_TOLERANCE = 1e-3
+# Our effort, our tolerance, which is relative, and GraphLearning's, which is absolute.
+CONVERGED = 1.6, None, 1e-3  # both default tolerances, and an effort at which the labels are as good as the peer's
+STOPPED_EARLY = 0.8, 1e-2, 0.3  # the peer's is the loosest at which its labels are as good as ours
 RESULTS = CACHE / "scale_results.npz"
 
 # Each point's K + 1 nearest, itself included, and their distances.
@@ -89,11 +88,11 @@ def compare_mnist(effort: float, peer: Callable[..., Found], *settings: int) -> 
 
 
 def mnist() -> None:
-    compare_mnist(0.8, faiss_ivf, 512, 8)
+    compare_mnist(0.7, faiss_ivf, 512, 8)
 
 
 def mnist_high_recall() -> None:
-    compare_mnist(1.6, nn_descent, 15)
+    compare_mnist(1.4, nn_descent, 15)
 
 
 def label_points(count: int, effort: float, tolerance: float | None) -> float:
@@ -112,7 +111,7 @@ def label_points(count: int, effort: float, tolerance: float | None) -> float:
 
 
 @functools.cache
-def our_job(count: int, effort: float = EFFORT, tolerance: float | None = TOLERANCE) -> tuple[float, float]:
+def our_job(count: int, effort: float, tolerance: float | None) -> tuple[float, float]:
     x, classes = shifted_mnist(count)
     peak = in_fresh_process(label_points, count, effort, tolerance)
     indices, predicted, times = (np.load(RESULTS)[name] for name in ("indices", "predicted", "times"))
@@ -131,7 +130,6 @@ def million() -> None:
 
     x, classes = shifted_mnist(MILLION)
     labels = few_labels(classes)
-    ours, _ = our_job(MILLION)
     searches = [run_peer(faiss_ivf, x, 4096, 7), run_peer(faiss_hnsw, x, 10, 20, 11), run_peer(nn_descent, x, 12)]
     for seconds, name, _ in searches:
         report(name, f"{seconds:.3g} s")
@@ -142,7 +140,8 @@ def million() -> None:
         model = graphlearning.ssl.poisson(weights, tol=tolerance)
         return model.fit_predict(np.flatnonzero(labels >= 0), labels[labels >= 0])
 
-    for tolerance, seconds in ((PEER_TOLERANCE, ours), (PEER_DEFAULT_TOLERANCE, our_job(MILLION, EFFORT, None)[0])):
+    for *settings, tolerance in (STOPPED_EARLY, CONVERGED):
+        seconds, _ = our_job(MILLION, *settings)
         solve_time, predicted = timed(functools.partial(solve, tolerance))
         note = f"graph {graph_time:.3g} s, Poisson {solve_time:.3g} s, accuracy {np.mean(predicted == classes):.2%}"
         peer = f"GraphLearning at tol {tolerance} after {name}"
@@ -150,7 +149,7 @@ def million() -> None:
 
 
 def growth() -> None:
-    time, memory = np.divide(our_job(MILLION), our_job(MILLION // 10))
+    time, memory = np.divide(*(our_job(count, *CONVERGED[:2]) for count in (MILLION, MILLION // 10)))
     report("from 100,000 points to 1,000,000", f"time {time:.1f}x", f"memory {memory:.1f}x")
 
 

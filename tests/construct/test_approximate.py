@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial import KDTree
 
 import graphssl_jax as gs
-from graphssl_jax._src.construct import approximate, plan
+from graphssl_jax._src.construct import approximate, neighbors, plan
 
 pytestmark = pytest.mark.large
 
@@ -40,6 +40,21 @@ def test_effort_buys_recall_and_the_estimate_follows_it():
     assert high > 0.93
     estimates = [gs.estimate_recall(KEY, NOISE, found) for found in results]
     np.testing.assert_allclose(estimates, [low, high], atol=0.03)
+
+
+def test_a_point_takes_a_nearer_one_that_found_it():
+    x = np.float32([[0], [1], [3], [10]])
+    # Point 1 misses 0, which found it. Point 2 keeps its own, since 3 is farther.
+    found = neighbors.measured(x, None, np.int32([[1], [2], [1], [2]]), "euclidean", refine=True)
+    assert found.indices.ravel().tolist() == [1, 0, 1, 2]
+    assert found.distances.ravel().tolist() == [1, 1, 2, 7]
+
+
+def test_the_gradient_is_that_of_the_listed_distances():
+    indices = gs.approximate_neighbors(KEY, NOISE, k=K, effort=ONE_CELL).indices
+    ours = jax.grad(lambda x: gs.approximate_neighbors(KEY, x, k=K, effort=ONE_CELL).distances.sum())(NOISE)
+    direct = jax.grad(lambda x: jax.numpy.linalg.norm(x[:, None] - x[indices], axis=-1).sum())(NOISE)
+    np.testing.assert_allclose(ours, direct, atol=1e-4)
 
 
 def unbalanced():

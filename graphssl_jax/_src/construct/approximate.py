@@ -35,7 +35,8 @@ def approximate_neighbors(
 ) -> Neighbors:
     """Finds most of the nearest neighbours, in O((m + n)·√n·d) time.
 
-    k-means cuts the points into about 1.5√n cells, and each query searches the cells nearest to it.
+    k-means cuts the points into about 2√n cells, and each query searches the cells nearest to it. Without
+    `queries`, a point then also considers those that found it.
     Every query gets `k` different points, nearest first, at their true distances, which can be
     differentiated by `x` and `queries`. `estimate_recall` tells how many are the true neighbours.
     Where exact search is about as fast, as for a few thousand points or a few queries, it is used instead.
@@ -64,7 +65,7 @@ def approximate_neighbors(
         return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh)
     key, x, queries = on_every_device((key, x, queries), mesh)
     indices = _search(key, *distances.embedded(*lax.stop_gradient((x, queries)), metric), plan, mesh)
-    return measured(x, queries, indices, metric, sort=True)
+    return measured(x, queries, indices, metric, refine=True)
 
 
 def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None) -> Array:

@@ -17,6 +17,7 @@ from graphssl_jax._src.construct import distances
 from graphssl_jax._src.construct.batches import even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.construct.distances import BLOCK_SIZE, Metric
 from graphssl_jax._src.construct.listed import Neighbors, as_neighbor_count
+from graphssl_jax._src.construct.refine import nearest_first, with_finders
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.mesh import map_rows, pad_rows
@@ -63,15 +64,16 @@ def _nearest_neighbors(x: Array, queries: Array | None, k: int, metric: Metric, 
 _nearest_neighbors_at_once = jax.jit(_nearest_neighbors, static_argnums=(2, 3, 4))
 
 
-@functools.partial(jax.jit, static_argnames=("metric", "sort"))
-def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *, sort: bool = False) -> Neighbors:
-    """Adds differentiable distances to a search's indices."""
+@functools.partial(jax.jit, static_argnames=("metric", "refine"))
+def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *, refine: bool = False) -> Neighbors:
+    """Adds differentiable distances to a search's indices. `refine` uses them to mend and order approximate ones."""
+    is_self, k = queries is None, indices.shape[1]
     x = distances.embed(x, metric)
     queries = x if queries is None else distances.embed(queries, metric)
     scale = distances.safe_scale(x, queries)
     squared = distances.listed_squared_distances(queries, x, indices, scale)
-    if sort:
-        squared, indices = lax.sort_key_val(squared, indices)
+    if refine:
+        indices, squared = nearest_first(*(with_finders(indices, squared) if is_self else (indices, squared)), k)
     return Neighbors(indices, safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2))
 
 

@@ -5,7 +5,7 @@ import math
 
 from graphssl_jax._src.core.tuning import tuning
 
-_CELLS_PER_ROOT = 1.5  # cells, over the square root of the number of points
+_CELLS_PER_ROOT = 1.5, 2.5  # the least and most cells, over the square root of the number of points
 _MAX_CELLS = 8192
 _SAMPLES_PER_CELL = 32
 _CELLS_PER_QUERY = 10  # at an effort of one
@@ -48,8 +48,10 @@ class Plan:
 def plan_search(num_points: int, num_queries: int | None, k: int, effort: float) -> Plan | None:
     """Returns None where exact search is about as fast."""
     is_self, num_queries = num_queries is None, num_queries or num_points
+    # Finer cells find more for each point searched, but only a large search repays their k-means.
+    per_root = min(max(num_points ** (1 / 6) / 4, _CELLS_PER_ROOT[0]), _CELLS_PER_ROOT[1])
     # A cell holds a few neighbourhoods at least.
-    cells = min(_CELLS_PER_ROOT * math.sqrt(num_points), num_points / (4 * k), _MAX_CELLS)
+    cells = min(per_root * math.sqrt(num_points), num_points / (4 * k), _MAX_CELLS)
     num_cells = _MAX_BIN_SIZE * round(cells / _MAX_BIN_SIZE)
     num_probes = max(1, round(_CELLS_PER_QUERY * effort))
     if num_cells < 8 * max(num_probes, 2) or num_queries < 2 * num_cells:

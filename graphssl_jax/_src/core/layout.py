@@ -193,8 +193,8 @@ def arrange(
     """`sparse_layout` with any `sizes(degrees)`. NumPy entries give a layout of NumPy arrays."""
     xp: Any = np if isinstance(rows, np.ndarray) else jnp
     num_entries = len(rows)
-    order = xp.argsort(rows, stable=True)
-    offsets = xp.searchsorted(rows[order], xp.arange(num_nodes + 1, dtype=rows.dtype)).astype("int32")
+    rows, order = _sorted_stably(rows)
+    offsets = xp.searchsorted(rows, xp.arange(num_nodes + 1, dtype=rows.dtype)).astype("int32")
     columns = xp.append(columns[order], np.int32(0))
     edges = xp.append(edges[order], np.int32(num_edges))
     degrees = xp.diff(offsets)
@@ -217,6 +217,20 @@ def arrange(
     tail = fill(owners, offsets[owners] + head_width + rank * chunk_width, offsets[owners + 1], chunk_width)
     used_blocks = -(-chunk_stops[-1] // block_size)
     return SparseLayout(*head, *tail, tail_rows, used_blocks, num_blocks)
+
+
+def _sorted_stably(rows: Any) -> tuple[Any, Any]:
+    """Returns the rows in order, and where each stood."""
+    if not isinstance(rows, np.ndarray):
+        return lax.sort_key_val(rows, jnp.arange(len(rows), dtype=jnp.int32))
+    # NumPy sorts plain numbers with vector instructions, several times as fast as a stable `argsort`.
+    keys = rows.astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(len(rows), dtype=np.uint32)
+    keys.sort()
+    order = keys.astype(np.int32)
+    keys >>= 32
+    return keys.astype(rows.dtype), order
 
 
 def count_chunks(degrees: Any, head_width: int, chunk_width: int) -> Any:
