@@ -29,8 +29,8 @@ def write_edges(path: pathlib.Path, *, separator: str = ",", weighted: bool = Fa
     return path
 
 
-def parse(path: pathlib.Path) -> object:
-    """Does all that `read_dataset` does to get from the file to arrays for `from_edges`. pandas numbers no names."""
+def parse_and_number(path: pathlib.Path) -> object:
+    """Also turns the names into node ids for `from_edges`, which is work that `pandas.read_csv` does not do."""
     edges = read_edges(path)
     return number_names(edges.nodes)[1], edges.weights
 
@@ -41,8 +41,9 @@ def _race(work: str, rounds: int, separator: str = ",", **form: object) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = write_edges(pathlib.Path(folder, "edges"), separator=separator, **form)
         options = {} if separator == "," else {"sep": separator, "header": None}
-        ours, theirs = common.race(lambda: parse(path), lambda: len(pandas.read_csv(path, **options)), rounds=rounds)
-    common.report_race(work, ours, f"pandas {pandas.__version__}", theirs)
+        works = lambda: read_edges(path), lambda: parse_and_number(path), lambda: len(pandas.read_csv(path, **options))
+        ours, numbered, theirs = common.race(*works, rounds=rounds)
+    common.report_race(work, ours, f"pandas {pandas.__version__}", theirs, f"with numbering {numbered:.3g} s")
 
 
 def numbered() -> None:
