@@ -61,6 +61,7 @@ def _classify(options: argparse.Namespace) -> None:
         result = _classify_points(key, data, options.method)
     else:
         result = gs.classify(key, data.labels, graph=data.graph, features=data.features, method=options.method)
+        result = _without_guesses(result, data)
     if options.method == "auto":
         scores = ", ".join(f"{name} {score:.1%}" for name, score in result.candidates.items())
         reason = f"Accuracy on held-out labels: {scores}" if scores else "There are too few labels to compare methods"
@@ -72,13 +73,22 @@ def _classify(options: argparse.Namespace) -> None:
 
 
 def _classify_points(key: jax.Array, data: Dataset, method: str) -> gs.Classification:
-    """Leaves out the nodes without features, whose zeros would make them neighbours of real points."""
+    """Leaves out the nodes without features, whose filled-in rows would make them neighbours of real points."""
     assert data.labels is not None and data.classes is not None
     rows = np.flatnonzero(np.asarray(data.has_features))
     result = gs.classify(key, data.labels[rows], features=data.features[rows], method=method)
     labels, probabilities = data.labels.copy(), np.array(gs.one_hot(data.labels, len(data.classes)))
     labels[rows], probabilities[rows, : result.probabilities.shape[1]] = result.labels, result.probabilities
     return dataclasses.replace(result, labels=jax.numpy.asarray(labels), probabilities=jax.numpy.asarray(probabilities))
+
+
+def _without_guesses(result: gs.Classification, data: Dataset) -> gs.Classification:
+    """Takes the labels from the components that have neither a given label nor features of their own."""
+    if data.graph is None or data.labels is None or data.has_features is None or data.has_features.all():
+        return result
+    components = np.asarray(gs.connected_components(data.graph))
+    is_known = np.isin(components, components[data.has_features | (data.labels >= 0)])
+    return dataclasses.replace(result, labels=jax.numpy.where(is_known, result.labels, -1))
 
 
 def _embed(options: argparse.Namespace) -> None:
@@ -100,6 +110,8 @@ def _read(options: argparse.Namespace, formats: Sequence[str]) -> Dataset:
     """Checks where the output goes, and only then reads the input."""
     if options.edges is None and options.features is None:
         raise ValueError("give --edges, --features, or both.")
+    if options.out == "-":
+        raise ValueError("--out is -, but the output needs the name of a file.")
     inputs = [path for kind in _FILES if (path := getattr(options, kind, None)) is not None]
     protected = [*inputs, *map(names_path, inputs)]
     require_writable(options.out, protected)
@@ -155,7 +167,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_method(classify, ["auto", *METHODS])
     reading = _add_reading_options(classify, list(_FILES))
     reading.add_argument("--label-column", metavar="NAME", help="the column of classes")
-    reading.add_argument("--unlabelled", metavar="TEXT", help="a text that means no label, such as -1")
+    reading.add_argument("--unlabeled", metavar="TEXT", help="a text that means no label, such as -1")
 
     text = "give every node a vector"
     embed = commands.add_parser("embed", help=text, description=text, allow_abbrev=False)

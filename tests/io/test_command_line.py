@@ -78,7 +78,7 @@ def test_auto_is_the_default_and_says_what_it_chose(run):
 def test_a_flag_for_one_table_counts_before_the_flag_for_all(run):
     pathlib.Path("edges.csv").write_text(FILES["edges.csv"].replace("source,target", "u,v"), "utf-8")
     pathlib.Path("labels.csv").write_text("007,chess\nZoë,golf\nhermit,?\nfar,Golf\n", "utf-8")
-    status, lines = run(f"{CLASSIFY} --method label_spreading --header --no-labels-header --unlabelled ?")
+    status, lines = run(f"{CLASSIFY} --method label_spreading --header --no-labels-header --unlabeled ?")
     assert status == 0 and len(written_labels()) == 7 and written_labels()["hermit"] == ("", 0)
     assert "warning: labels.csv, line 2: 'golf' and 'Golf' count as two classes." in lines
 
@@ -174,3 +174,9 @@ def test_published_files_give_one_answer_in_every_form(run, data_folder, edges, 
     assert all(answer == answers[0] for answer in answers)
     truth = dict(csv.reader(rows[header_rows:]))
     assert np.mean([answers[0][node][0] == label for node, label in truth.items()]) > accuracy
+
+
+def test_a_component_with_neither_labels_nor_features_gets_no_label(run):
+    pathlib.Path("points.csv").write_text("id,x\n007,160\nNA,179\nZoë,180\n", "utf-8")
+    assert run(f"{CLASSIFY} --features points.csv --method logistic_regression")[0] == 0
+    assert (written_labels()["far"], written_labels()["NA"][0]) == (("", 0), "golf")

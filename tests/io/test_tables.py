@@ -82,7 +82,7 @@ def test_edge_lists(read, text, options, expected):
     ("text", "options", "expected"),
     [
         ("a,x\nb,\nc\nd,y\na,x\n", {}, {"a": "x", "d": "y"}),
-        ("a 01\nb -1\n", {"unlabelled": "-1"}, {"a": "01"}),
+        ("a 01\nb -1\n", {"unlabeled": "-1"}, {"a": "01"}),
         (",label\n5,x\n", {}, {"5": "x"}),
         ("class,name,id\nx,Ann,5\n", {}, {"5": "x"}),
         ("Id,Label,modularity_class\n5,Ann,2\n", {"label_column": "modularity_class"}, {"5": "2"}),
@@ -126,7 +126,7 @@ def test_files_line_up_by_name_and_no_node_is_lost(read):
         data = read(edges="b,a\ne,\n", labels="l,y\nb,x\n", features="f,2.5\nb,1.5\n")
     assert data.nodes == ["a", "b", "e", "f", "l"] and gs.degrees(data.graph).tolist() == [1, 1, 0, 0, 0]
     assert data.labels.tolist() == [-1, 0, -1, -1, 1] and data.classes == ["x", "y"]
-    assert data.features[:, 0].tolist() == [0, 1.5, 0, 2.5, 0]
+    assert data.features[:, 0].tolist() == [2, 1.5, 2, 2.5, 2]
     assert data.has_features.tolist() == [False, True, False, True, False]
     assert "1 node in no other file: 'l'" in data.summary
 
@@ -175,7 +175,7 @@ def test_a_file_of_many_blocks_is_read_whole_and_its_last_name_counts(read, monk
         ({"edges": "source,target\na,\n"}, "edges: no row has a target"),
         ({"features": "id,x\na,1.5\nb,2\nTotal,3.5\n"}, "features, line 4: 'Total' counts as a node"),
         ({"labels": "a,Golf\nb,golf\n"}, "labels, line 2: 'golf' and 'Golf' count as two classes"),
-        ({"labels": "a,1\nb,-1\n"}, "labels, line 2: '-1' counts as a class. .* --unlabelled=-1"),
+        ({"labels": "a,1\nb,-1\n"}, "labels, line 2: '-1' counts as a class. .* --unlabeled=-1"),
     ],
 )
 def test_a_likely_slip_is_kept_with_a_warning(read, files, message):
@@ -261,3 +261,44 @@ def test_published_files_match_numpy_in_every_form(read, data_folder, folder, ed
         assert np.array_equal(data.labels, published.labels)
         assert np.array_equal(data.graph.senders, published.graph.senders)
         assert np.array_equal(data.graph.receivers, published.graph.receivers)
+
+
+def test_the_chosen_label_column_is_no_feature(read):
+    table = "id,a,outcome\nAnn,0.5,0\nBo,1.5,1\n"
+    assert features_of(read(features=table, labels=table, label_column="outcome")) == {"Ann": [0.5], "Bo": [1.5]}
+
+
+def test_a_node_without_features_gets_the_mean_row(read):
+    with pytest.warns(UserWarning, match="no row for 1 node"):
+        data = read(edges="Ann,Bo\nBo,Cy\n", features="id,a,b\nAnn,160,60\nCy,180,80\n")
+    assert data.features.tolist() == [[160, 60], [170, 70], [180, 80]]
+
+
+def test_a_placeholder_that_unlabeled_misses_is_still_reported(read):
+    assert read(labels="a,0\nb,-1\n", unlabeled=-1).classes == ["0"]
+    with pytest.warns(UserWarning, match="'-1.0' counts as a class"):
+        read(labels="a,0.0\nb,-1.0\n", unlabeled="-1")
+
+
+def test_times_and_wavelengths_in_a_header_are_no_data(read):
+    assert edges_of(read(edges="Source,Target,Start,End\na,b,3,4\n")) == {("a", "b"): 1}
+    assert features_of(read(features="id,400.5,401.0\nAnn,2,1\n")) == {"Ann": [2, 1]}
+
+
+NUMBERED_ROWS = "".join(f"{node} {node % 3}\n" for node in range(20))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"edges": "caller,callee,start,end\na,b,3,4\n"}, "Name them source and target"),
+        ({"edges": "id,user,friend,weight\n1,a,b,4\n"}, "Name them source and target"),
+        ({"edges": f"Table 1\n{NUMBERED_ROWS}"}, "line 1: 'Table', '1' may be a title"),
+        ({"labels": f"2020 export\n{NUMBERED_ROWS}"}, "line 1: '2020', 'export' may be a title"),
+        ({"labels": ",club\n0,chess\n1,golf\n"}, "pass --header"),
+        ({"features": "country,2019,2020\nPeru,1.5,2\n"}, "may be a title, a header or data"),
+    ],
+)
+def test_a_first_row_with_two_readings_is_refused(read, files, message):
+    with pytest.raises(ValueError, match=message):
+        read(**files)

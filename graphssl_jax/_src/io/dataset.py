@@ -22,7 +22,8 @@ class Dataset:
         labels: `int32[n]`, places in `classes`, and -1 for none.
         classes: The name of each class, as typed, and ordered like `nodes`.
         features: `[n, d]`, a NumPy array, or a SciPy CSR array if the file was sparse.
-        has_features: `bool[n]`, false for a node without a row in the file, whose features are zeros.
+        has_features: `bool[n]`, false for a node without a row in the file. It gets the mean row, or
+            zeros if the features are sparse.
     """
 
     nodes: list[str]
@@ -50,7 +51,7 @@ def read_dataset(
     features_header: bool | None = None,
     weight_column: str | None = None,
     label_column: str | None = None,
-    unlabelled: str | None = None,
+    unlabeled: str | None = None,
     named_rows: bool | None = None,
     encoding: str = "utf-8",
 ) -> Dataset:
@@ -70,7 +71,7 @@ def read_dataset(
         features_header: Likewise. Left out, a row of words is one.
         weight_column: The name of the column of weights, if it is not a usual one.
         label_column: The name of the column of classes, if it is not the only usual one.
-        unlabelled: A text that means no label, such as "-1" or "?".
+        unlabeled: A text that means no label, such as "-1" or "?".
         named_rows: Whether a feature table starts with a column of node names, where that is not plain.
         encoding: Of the text files, such as "cp1252" or "utf-16".
 
@@ -93,10 +94,12 @@ def read_dataset(
     edge_part = label_part = feature_part = None
     if labels is not None:
         label_part = read_labels(
-            labels, header=labels_header, label_column=label_column, unlabelled=unlabelled, encoding=encoding
+            labels, header=labels_header, label_column=label_column, unlabeled=unlabeled, encoding=encoding
         )
     if edges is not None:
         edge_part = read_edges(edges, header=edges_header, weight_column=weight_column, encoding=encoding)
     if features is not None:
-        feature_part = read_features(features, header=features_header, named_rows=named_rows, encoding=encoding)
+        feature_part = read_features(
+            features, header=features_header, named_rows=named_rows, label_column=label_column, encoding=encoding
+        )
     return Dataset(**join(edge_part, label_part, feature_part, directed, merge))

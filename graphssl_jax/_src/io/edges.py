@@ -12,7 +12,7 @@ from graphssl_jax._src.construct.matrices import resolve_directed
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import EDGES, find_layout, lines
 from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names
-from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate
+from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate, is_blank
 from graphssl_jax._src.io.numbers import read_numbers
 from graphssl_jax._src.io.parts import Edges
 from graphssl_jax._src.io.source import Path, Source, counted, read_source, shown
@@ -39,7 +39,7 @@ def _from_table(table: Table, weight_column: str | None) -> Edges:
     table.refuse(table.columns[end].is_null(), cause, table.columns[start])
     senders, receivers = table.names(start, required="source"), table.names(end)
     alone = senders[:0]
-    if not pa.types.is_integer(receivers.type) and pc.any(is_alone := pc.equal(receivers, "")).as_py():
+    if not pa.types.is_integer(receivers.type) and pc.any(is_alone := is_blank(receivers)).as_py():
         if weight is not None:
             table.refuse(pc.and_(is_alone, pc.not_equal(as_text(table.columns[weight]), "")), "the target is missing")
         alone = senders.filter(is_alone)
@@ -87,7 +87,13 @@ def _find_columns(table: Table, weight_column: str | None, kind: int | None) -> 
     weight = table.find(usual, "weights", weight_column, "weight_column")
     if not table.header:
         return 0, 1, 2 if width == 3 else None
-    ends = [table.find(names, what) for names, what in [(headers.SOURCE, "sources"), (headers.TARGET, "targets")]]
+    # Further right, `start` and `end` may as well be times. A first `id` may number the edges.
+    times = frozenset(["start", "end"]).difference(map(headers.plain, table.header[:2]))
+    ends = [table.find(headers.SOURCE - times, "sources"), table.find(headers.TARGET - times, "targets")]
+    may_be_numbered = width > 2 and weight != 2 and headers.plain(table.header[0]) in ("id", "index", "edgeid")
+    if None in ends and (may_be_numbered or headers.find(table.header, times)):
+        cause = f"it is not plain which of {shown(*table.header)} are an edge's ends. Name them source and target"
+        raise table.source.error(cause, table.layout.start)
     start, end = table.or_next_columns(ends, weight, kind)
     return start, end, weight
 

@@ -21,7 +21,9 @@ from graphssl_jax._src.io.table import Table, read_table
 _REMEDY = "Fill it in, or remove the row or the column"
 
 
-def read_features(path: Path, *, header: bool | None, named_rows: bool | None, encoding: str) -> Features:
+def read_features(
+    path: Path, *, header: bool | None, named_rows: bool | None, label_column: str | None, encoding: str
+) -> Features:
     source = read_source(path)
     if (matrix := read_matrix(source)) is not None:
         if matrix.ndim != 2:
@@ -32,7 +34,10 @@ def read_features(path: Path, *, header: bool | None, named_rows: bool | None, e
         description = f"a matrix, {'its rows numbered from 0' if is_numbered else 'with named rows'}"
         return Features(source=source, nodes=[nodes], values=values, is_numbered=is_numbered, description=description)
     source = source.as_utf8(encoding)
-    return _from_word2vec(source) or _from_table(read_table(source, find_layout(source, FEATURES, header)), named_rows)
+    label_names = headers.LABEL if label_column is None else headers.LABEL | {headers.plain(label_column)}
+    return _from_word2vec(source) or _from_table(
+        read_table(source, find_layout(source, FEATURES, header)), named_rows, label_names
+    )
 
 
 def _from_word2vec(source: Source) -> Features | None:
@@ -54,12 +59,12 @@ def _from_word2vec(source: Source) -> Features | None:
     return Features(source=source, table=table, nodes=[nodes], values=values, description="word2vec text")
 
 
-def _from_table(table: Table, named_rows: bool | None) -> Features:
+def _from_table(table: Table, named_rows: bool | None, label_names: frozenset[str]) -> Features:
     node = None if named_rows is False else table.find_nodes()
-    if node is None and (_starts_with_names(table) if named_rows is None else named_rows):
+    if node is None and (_starts_with_names(table, label_names) if named_rows is None else named_rows):
         node = 0
     # The answer is no feature, and nor is a second index.
-    left_out = {node, *headers.find(table.header, headers.LABEL)}
+    left_out = {node, *headers.find(table.header, label_names)}
     if node is not None:
         left_out |= {*headers.find(table.header, headers.NODE), *([0] if table.header[:1] == [""] else [])}
     columns = [index for index in range(len(table.columns)) if index not in left_out]
@@ -82,9 +87,9 @@ def _from_table(table: Table, named_rows: bool | None) -> Features:
     )
 
 
-def _starts_with_names(table: Table) -> bool:
+def _starts_with_names(table: Table, label_names: frozenset[str]) -> bool:
     first = as_text(table.columns[0])
-    if len(table.columns) == 1 or 0 in headers.find(table.header, headers.LABEL):
+    if len(table.columns) == 1 or 0 in headers.find(table.header, label_names):
         return False
     # One word among decimals is a faulty feature, and must not turn the others into names.
     is_number = pc.match_substring_regex(first, f"^{NUMBER}$")

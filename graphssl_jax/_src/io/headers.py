@@ -43,6 +43,17 @@ def heads_labels(cells: Sequence[str]) -> bool:
 def heads_features(cells: Sequence[str]) -> bool:
     """Features are numbers, so any words are column names. So are 0, 1, 2... beside a column of node names."""
     names = [cell for cell in cells[1:] if cell and cell.casefold() not in MISSING]
+    if find(cells[:1], NODE) and len(names) > 1 and _rise(names):
+        return True  # such as wavelengths
     if (not cells[0] or find(cells, NODE)) and all(name.isdecimal() or not is_number(name) for name in names):
         return bool(names) and len(set(names)) == len(names)
     return bool(names) and not any(map(is_number, names)) and not is_number(cells[0])
+
+
+def are_years(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells) and _rise(cells)
+
+
+def _rise(cells: Sequence[str]) -> bool:
+    numbers = [float(cell.replace(",", ".")) for cell in cells if re.fullmatch(r"[0-9]+([.,][0-9]+)?", cell)]
+    return len(numbers) == len(cells) and all(low < high for low, high in itertools.pairwise(numbers))

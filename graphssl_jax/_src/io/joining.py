@@ -65,6 +65,9 @@ def _add_features(fields: dict[str, Any], features: Features, ids: np.ndarray, m
         placing = (np.ones(len(ids), np.float32), (ids, np.arange(len(ids))))
         values = scipy.sparse.csr_array(placing, shape=(len(mask), len(ids))) @ values
     if not mask.all():
+        if not scipy.sparse.issparse(values):
+            # Zeros could lie far outside the data, and would then set every column's scale.
+            values[~mask] = features.values.mean(axis=0, dtype=np.float64)
         missing = [fields["nodes"][node] for node in np.flatnonzero(~mask)[:7]]
         features.source.warn(
             f"it has no row for {counted(int((~mask).sum()), 'node')} of the other files: {shown(*missing)}"
@@ -95,9 +98,11 @@ def _require_shared_names(parts: list[Part], masks: np.ndarray, names: Any) -> N
         for other, other_mask in zip(parts, masks, strict=True):
             if other.is_numbered and len(outside := np.flatnonzero(mask & ~other_mask)):
                 name = names[outside[0]].as_py()
+                is_same = part.source.path == other.source.path
+                remedy = "Add a column named id" if is_same else "Number the nodes from 0, or name the rows"
                 raise part.source.error(
                     f"there is no node {shown(name)} in {other.source.path}, whose rows have no names and so are "
-                    f"the nodes 0 to {other_mask.sum() - 1:,}. Number the nodes from 0, or name the rows",
+                    f"the nodes 0 to {other_mask.sum() - 1:,}. {remedy}",
                     _line_of(part, name),
                 )
     for part, mask in zip(parts[1:], masks[1:], strict=True):

@@ -15,22 +15,23 @@ from graphssl_jax._src.io.source import Path, Source, counted, option, read_sour
 from graphssl_jax._src.io.spreadsheet import MISSING
 from graphssl_jax._src.io.table import Table, read_table
 
-_PLACEHOLDERS = MISSING | {"-1", "none", "unknown", "unlabeled", "unlabelled"}
+_PLACEHOLDERS = MISSING | {"-1", "-1.0", "none", "unknown", "unlabeled", "unlabelled"}
 
 
 def read_labels(
-    path: Path, *, header: bool | None, label_column: str | None, unlabelled: str | None, encoding: str
+    path: Path, *, header: bool | None, label_column: str | None, unlabeled: str | None, encoding: str
 ) -> Labels:
     source = read_source(path)
+    placeholders = [] if unlabeled is None else [str(unlabeled)]
     if (array := read_matrix(source)) is not None:
-        return _from_array(source, array)
+        return _from_array(source, array, placeholders)
     source = source.as_utf8(encoding)
     table = read_table(source, find_layout(source, LABELS, header))
     node, label = _find_columns(table, label_column)
     nodes, names = table.names(node, required="node"), as_text(table.names(label))
-    labels, classes = _number_classes(source, names, unlabelled or "")
+    labels, classes = _number_classes(source, names, placeholders)
     _refuse_conflicts(table, nodes, labels)
-    _warn_of_doubtful_classes(table, labels, classes, has_placeholder=unlabelled is not None)
+    _warn_of_doubtful_classes(table, labels, classes)
     description = table.describe(nodes=node, labels=label) + table.describe_unused(node, label)
     if not table.header:
         description += f"; the first row is {shown(nodes[0].as_py(), names[0].as_py())}"
@@ -57,8 +58,8 @@ def _find_columns(table: Table, label_column: str | None) -> list[int]:
     return table.or_next_columns([node, label])
 
 
-def _number_classes(source: Source, names: Any, unlabelled: str) -> tuple[np.ndarray, list[str]]:
-    is_labelled = pc.invert(pc.is_in(names, pa.array(["", unlabelled])))
+def _number_classes(source: Source, names: Any, placeholders: list[str]) -> tuple[np.ndarray, list[str]]:
+    is_labelled = pc.invert(pc.is_in(names, pa.array(["", *placeholders])))
     if not pc.any(is_labelled).as_py():
         raise source.error("no node in it has a label")
     classes, (numbers,) = number_names([names.filter(is_labelled)])
@@ -78,25 +79,25 @@ def _refuse_conflicts(table: Table, nodes: Any, labels: np.ndarray) -> None:
         raise table.source.error(f"{cause}. Give each node one", table.line(row))
 
 
-def _warn_of_doubtful_classes(table: Table, labels: np.ndarray, classes: list[str], *, has_placeholder: bool) -> None:
+def _warn_of_doubtful_classes(table: Table, labels: np.ndarray, classes: list[str]) -> None:
     """Names are kept as typed, so a slip makes a class of its own."""
     doubts = {}
     if pair := look_alikes(pa.array(classes)):
         doubts[pair[1]] = f"{shown(classes[pair[1]])} and {shown(classes[pair[0]])} count as two classes"
     for number, name in enumerate(classes):
-        if name.casefold() in _PLACEHOLDERS and not has_placeholder:
-            doubts[number] = f"{shown(name)} counts as a class. If it means no label, pass {option('unlabelled', name)}"
+        if name.casefold() in _PLACEHOLDERS:
+            doubts[number] = f"{shown(name)} counts as a class. If it means no label, pass {option('unlabeled', name)}"
             break
     for number, cause in doubts.items():
         table.source.warn(cause, table.line(int(np.argmax(labels == number))))
 
 
-def _from_array(source: Source, array: Any) -> Labels:
+def _from_array(source: Source, array: Any, placeholders: list[str]) -> Labels:
     if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype.kind not in "iu":
         cause = f"it holds {array.dtype} of shape {array.shape}, but must hold an integer for each node, or -1 for none"
         raise source.error(cause)
     nodes, is_numbered = row_names(source, len(array))
-    labels, classes = _number_classes(source, as_text(as_column(array)), "-1")
+    labels, classes = _number_classes(source, as_text(as_column(array)), ["-1", *placeholders])
     description = "an array, with -1 for no label"
     return Labels(
         source=source, nodes=[nodes], labels=labels, classes=classes, is_numbered=is_numbered, description=description

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.source import Source, option, shown
-from graphssl_jax._src.io.spreadsheet import is_number
+from graphssl_jax._src.io.spreadsheet import MISSING, is_number
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
 _SAMPLE_LINES = 100
+_MANY_ROWS = 10
 
 
 class Kind(NamedTuple):
@@ -147,13 +148,24 @@ def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *,
     if forced or (has_usual_name and below and is_new_words(first)):
         return first
     counts_columns = kind is FEATURES and width > 1 and first.cells == [str(column) for column in range(width)]
-    if counts_columns or (len(below) > 2 and is_new_words(rows[0]) and _are_numbered(below)):
+    lists_years = kind is FEATURES and headers.are_years(first.cells[1:]) and seen.isdisjoint(first.cells[:2])
+    is_stray = kind is not FEATURES and _has_word_above_numbers(first, below)
+    if counts_columns or lists_years or is_stray or (len(below) > 2 and is_new_words(rows[0]) and _are_numbered(below)):
         raise source.error(
             f"{shown(*filter(None, rows[0].cells))} may be a title, a header or data. "
             f"Start a title with #, or pass {kind.header_option(True)} or {kind.header_option(False)}",
             rows[0].line,
         )
     return None
+
+
+def _has_word_above_numbers(first: Row, below: list[Row]) -> bool:
+    """As in the title `Table 1`, which has the shape of an edge or a label."""
+    words = [
+        index for index, cell in enumerate(first.cells[:2]) if cell[:1].isalpha() and cell.casefold() not in MISSING
+    ]
+    columns = ([cell for row in below for cell in row.cells[index : index + 1] if cell] for index in words)
+    return any(len(column) >= _MANY_ROWS and all(map(is_number, column)) for column in columns)
 
 
 def _is_title(rows: list[Row], kind: Kind, separator: str, width: int) -> bool:

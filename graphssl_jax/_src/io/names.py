@@ -44,6 +44,11 @@ def as_text(column: Any) -> Any:
     return column.cast(pa.string())
 
 
+def is_blank(column: Any) -> Any:
+    # Lengths are at hand, and quicker to compare than text.
+    return pc.equal(pc.binary_length(column), 0)
+
+
 def as_column(values: Any) -> Any:
     return pa.chunked_array([values])
 

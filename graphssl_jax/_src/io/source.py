@@ -38,7 +38,7 @@ class Source:
         except LookupError:
             raise ValueError(f"encoding is {encoding!r}, but must name one, such as 'cp1252' or 'utf-16'.") from None
         except UnicodeDecodeError as error:
-            remedy = f"Save it as UTF-8, or pass {option('encoding', 'cp1252')}, utf-16 or whichever it is"
+            remedy = f"Save it as UTF-8, or name the encoding of all the files: {option('encoding', 'cp1252')}"
             cause = f"byte {self.data[error.start]:#04x} is not {encoding} text. {remedy}"
             raise self.error(cause, self.data.count(b"\n", 0, error.start) + 1) from None
         data = data.removeprefix(codecs.BOM_UTF8)

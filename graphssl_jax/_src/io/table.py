@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import SEPARATORS, Layout, Row, lines, split
-from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate, in_parallel, number_names
+from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate, in_parallel, is_blank, number_names
 from graphssl_jax._src.io.source import Source, counted, option, shown
 from graphssl_jax._src.io.spreadsheet import unescape
 
@@ -62,11 +62,14 @@ class Table:
             return column
         column = column.fill_null("")
         if required:
-            self.refuse(pc.equal(column, ""), f"the {required} is missing")
+            is_missing, cause = is_blank(column), f"the {required} is missing"
+            if not self.header and is_missing[0].as_py():
+                cause += ". If this row is a header, pass --header, or that file's _header=True"
+            self.refuse(is_missing, cause)
         if b'"' in self.source.data:
             cause = "the name {} runs over several lines. Look for a stray quote"
             self.refuse(pc.match_substring_regex(column, "[\r\n]"), cause, column)
-        if self.layout.quoted and pc.any(pc.starts_with(column, "'")).as_py():
+        if self.layout.quoted and b"'" in self.source.data and pc.any(pc.starts_with(column, "'")).as_py():
             distinct = pc.unique(column)
             return pc.take(pa.array(map(unescape, distinct.to_pylist())), pc.index_in(column, distinct))
         return column
@@ -119,7 +122,7 @@ class Table:
 
 def read_table(source: Source, layout: Layout) -> Table:
     columns = _read_regular(source, layout) or _read_irregular(source, layout)
-    if not any(pa.types.is_integer(column.type) for column in columns):
+    if all(map(_has_gaps, columns)):
         is_filled = _is_filled(columns[0])
         for column in columns[1:]:
             is_filled = pc.or_(is_filled, _is_filled(column))
@@ -136,7 +139,7 @@ def read_table(source: Source, layout: Layout) -> Table:
 
 
 def _is_filled(column: Any) -> Any:
-    return pc.not_equal(column, "").fill_null(False)
+    return pc.invert(is_blank(column)).fill_null(False)
 
 
 def _is_empty(column: Any) -> bool:
