@@ -87,3 +87,8 @@ def test_an_mlp_on_cora_gains_twelve_points(load):
     scores = gs.correct_and_smooth(gs.from_edges(*data["edges"].T, num_nodes=len(truth)), base, targets).scores
     before, after = (np.mean((np.argmax(s, axis=1) == truth)[test]) for s in (base, np.asarray(scores)))
     assert after - 0.12 > before > 0.55
+
+
+def test_a_smoother_that_clamps_its_input_is_refused():
+    with pytest.raises(ValueError, match="smooth gets a guess for every node"):
+        gs.correct_and_smooth(gs.from_edges([0], [1], num_nodes=2), np.eye(2), np.eye(2), smooth=gs.harmonic)

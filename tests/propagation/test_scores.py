@@ -93,3 +93,12 @@ def test_bad_input_is_refused_by_name(call, message):
 def test_whole_result_in_place_of_its_scores_names_the_remedy():
     with pytest.raises(TypeError, match=r"Pass its \.scores"):
         gs.predict(gs.Propagation(SCORES, MASK, True, 0, 0.0))
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_a_component_with_one_label_is_certain_under_poisson_in_any_unit(unit):
+    graph, targets = gs.from_edges([0, 1, 2, 4], [1, 2, 3, 5], num_nodes=6), gs.one_hot([0, -1, -1, 1, 1, -1], 2)
+    shares = gs.probabilities(gs.poisson(graph.with_weights(unit * graph.weights), targets).scores)
+    potential = np.array([0.75, 0.25, -0.25, -0.75])
+    on_path = 1 / (1 + np.exp(-2 * potential / np.sqrt(np.mean(potential**2))))
+    np.testing.assert_allclose(shares[:, 0], [*on_path, 0, 0], atol=1e-4)

@@ -73,7 +73,7 @@ def test_only_the_first_round_compiles(compilations, init):
 def test_the_result_is_that_of_the_trained_network():
     rounds = []
     result = run(callback=rounds.append)
-    np.testing.assert_allclose(result.embeddings[:, :2], X @ np.asarray(result.params), atol=1e-4)
+    np.testing.assert_allclose(result.vectors[:, :2], X @ np.asarray(result.params), atol=1e-4)
     assert np.mean(result.pseudo_labels.labels == CLASSES) > 0.93
     before, after = (np.mean((X @ matrix).argmax(axis=1) == CLASSES) for matrix in (PARAMS, result.params))
     assert before < 0.93 < after
@@ -89,7 +89,7 @@ def test_the_loss_is_the_weighted_cross_entropy_of_the_first_scores():
     pseudo = gs.pseudo_labels(scores, LABELS)
     losses = -scipy.special.log_softmax(X @ PARAMS, axis=1)[np.arange(600), pseudo.labels]
     expected = np.average(losses, weights=pseudo.weights)
-    result = run(init=scores, optimizer=optax.set_to_zero(), num_rounds=1, batch_size=10_000, labelled_per_batch=0)
+    result = run(init=scores, optimizer=optax.set_to_zero(), num_rounds=1, batch_size=10_000, labeled_per_batch=0)
     assert result.history["loss"][0] == pytest.approx(expected, rel=0.02)
     assert losses.mean() != pytest.approx(expected, rel=0.05)
 
@@ -125,7 +125,7 @@ def test_a_failed_propagation_is_reported():
         ({"params": PARAMS * np.nan}, ValueError, "embeddings.* must be finite"),
         ({"init": X}, ValueError, "a column for each logit"),
         ({"num_rounds": 0}, ValueError, "num_rounds is 0"),
-        ({"labelled_per_batch": 129}, ValueError, "at most 128"),
+        ({"labeled_per_batch": 129}, ValueError, "at most 128"),
         ({"network": lambda matrix, key, x: x @ matrix}, TypeError, r"\(embeddings, logits\)"),
         ({"network": lambda matrix, key, x: (x[0], x)}, ValueError, "a vector for each row"),
         ({"build_graph": lambda key, x: x}, TypeError, "must return a Graph"),

@@ -251,3 +251,8 @@ def test_without_scikit_learn_the_import_names_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "graphssl_jax.sklearn")
     with pytest.raises(ImportError, match=r'pip install "\.\[sklearn\]"'):
         importlib.import_module("graphssl_jax.sklearn")
+
+
+def test_score_takes_strings_beside_minus_one():
+    x, y = np.array([[0.0], [0.1], [1.0], [1.1]]), np.array(["a", -1, "b", "b"], object)
+    assert LabelSpreading().fit(x, y).score(x, y) == 0.75

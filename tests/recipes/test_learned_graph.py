@@ -110,3 +110,11 @@ def test_some_labels_must_be_hidden_and_some_shown(held_out):
 def test_a_propagation_must_return_its_whole_result():
     with pytest.raises(TypeError, match="whole Propagation"):
         gs.held_out_loss(PATH, PATH_TARGETS, [True, False, False, False], propagate=lambda graph, targets: targets)
+
+
+def test_labels_that_reach_nothing_are_reported():
+    path = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4)
+    with pytest.warns(RuntimeWarning, match="no label reaches"):
+        gs.learn_graph(
+            jax.random.key(0), lambda p: path.with_weights(p**2), np.zeros(3), gs.one_hot([0, 0, 1, 1], 2), num_steps=2
+        )

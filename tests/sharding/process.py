@@ -47,6 +47,10 @@ def compute(rank, folder):
     }
     results |= {name: jax.jit(_product)(graph, x) for name, graph in graphs.items()}
 
+    points = normal(200, 3)
+    searched = gs.knn_graph(points, neighbors=gs.nearest_neighbors(points, k=5, mesh=mesh))
+    np.testing.assert_array_equal(searched.receivers, gs.knn_graph(points, k=5).receivers)
+
     # Both processes must raise, or one would wait for the other.
     with pytest.raises(ValueError, match=r"differ in the edges\. If each gives its own part, pass partial=True"):
         gs.shard(part_of(near, rank), mesh)

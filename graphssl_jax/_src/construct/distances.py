@@ -26,7 +26,7 @@ def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = No
         raise ValueError(f"metric is {metric!r}, but it must be 'euclidean' or 'cosine'.")
     x = checks.as_finite(name, x)
     meaning = "a row of features for each point; write x[:, None] for a single feature"
-    checks.require_shape(name, x, (None, width), meaning if width is None else "as many features as x")
+    checks.require_shape(name, x, (None, width), meaning if width is None else "rows with as many features as x")
     checks.as_size(f"the number of rows in {name}", len(x), maximum=checks.MAX_NODES)
     checks.as_size(f"the number of features in {name}", x.shape[1])
     return x

@@ -8,6 +8,7 @@ from jax import Array
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.mesh import replicate, spans_processes
 from graphssl_jax._src.core.pytree import pytree_dataclass
 
 
@@ -40,7 +41,10 @@ def as_neighbor_count(k: int, num_points: int, num_queries: int | None) -> int:
 
 def as_indices(neighbors: Neighbors | ArrayLike, num_points: int, num_rows: int, k: int | None) -> tuple[Any, int]:
     """Returns checked indices, with -1 for a missing one, and how many of each row to use."""
-    indices = checks.as_array(neighbors.indices if isinstance(neighbors, Neighbors) else neighbors)
+    indices: Any = neighbors.indices if isinstance(neighbors, Neighbors) else neighbors
+    if spans_processes(indices):
+        indices = np.asarray(replicate(indices, indices.sharding.mesh))
+    indices = checks.as_array(indices)
     checks.require_shape("neighbors", indices, (num_rows, None), "a row of neighbours for each point or query")
     k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
     return checks.as_ids("neighbors", indices, start=-1, stop=num_points), k

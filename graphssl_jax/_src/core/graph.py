@@ -91,6 +91,8 @@ def require_weights(name: str, weights: ArrayLike) -> None:
 def require_graph(graph: Graph) -> None:
     if not isinstance(graph, Graph):
         kind = "is an array" if isinstance(graph, jax.Array) else f"has type {type(graph).__name__}"
+        if type(graph).__name__ == "Graph":
+            kind = f"is from {type(graph).__module__}"
         raise TypeError(
             f"graph {kind}, but must be a Graph. "
             "Make one with knn_graph, from_edges, from_scipy, from_dense, from_networkx or from_jraph."

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -18,15 +19,23 @@ def progress_bar(description: str, total: int, *, enabled: bool = True) -> Itera
     in_notebook = "ipykernel" in sys.modules
     console = rich.console.Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
     bar = rich.progress.Progress(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-    task, start = bar.add_task(description, total=total), time.monotonic()
+    task, is_wanted = bar.add_task(description, total=total), enabled and console.is_terminal
+    start = time.monotonic()
 
     def show(done: int) -> None:
-        if enabled and console.is_terminal and time.monotonic() - start >= _DELAY_SECONDS:
+        if is_wanted and time.monotonic() - start >= _DELAY_SECONDS:
             bar.start()
             bar.update(task, completed=done, refresh=True)
 
+    # A timer too, so that the bar does not wait for the end of a long first batch.
+    timer = threading.Timer(_DELAY_SECONDS, bar.start)
+    if is_wanted:
+        timer.start()
     try:
         yield show
     finally:
+        if is_wanted:
+            timer.cancel()
+            timer.join()
         if bar.live.is_started:
             bar.stop()

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.core import checks, solvers
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.eigen_inputs import require_key
 from graphssl_jax._src.core.graph import Graph, real_weights, require_undirected
 from graphssl_jax._src.core.operators import normalized_adjacency
 from graphssl_jax._src.core.solve import solve_columns
@@ -92,6 +93,7 @@ def select_by_variance(
     >>> gs.select_by_variance(jax.random.key(0), stars, [False] * 7, count=2).tolist()
     [0, 4]
     """
+    require_key(key)
     require_undirected(graph, "select_by_variance")
     mask = checks.as_mask("mask", mask, graph.num_nodes) | ~graph.node_mask
     count = _as_count(count, mask)

@@ -10,7 +10,9 @@ from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import Graph, require_undirected
 from graphssl_jax._src.core.numerics import safe_divide
+from graphssl_jax._src.propagation.harmonic import harmonic
 from graphssl_jax._src.propagation.pluggable import Propagate, as_distributions, require_function, run_propagation
+from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.spreading import label_spreading
 
@@ -52,6 +54,9 @@ def correct_and_smooth(
     """
     require_undirected(graph, "correct_and_smooth")
     require_function("smooth", smooth, "functools.partial(gs.label_spreading, alpha=0.8)")
+    require_function("correct", correct, "gs.harmonic")
+    if getattr(smooth, "func", smooth) in (harmonic, poisson):
+        raise ValueError("smooth gets a guess for every node, which this method takes for labels. Use label_spreading.")
     probabilities = as_distributions("probabilities", probabilities, graph.num_nodes)
     targets = as_distributions("targets", targets, graph.num_nodes)
     checks.require_shape("targets", targets, probabilities.shape, "as many classes as probabilities")

@@ -77,9 +77,9 @@ def poisson_mbo(
     num_rounds = checks.as_ids("num_rounds", num_rounds, start=1, stop=2**31 - 1)
     checks.require_shape("num_rounds", num_rounds, (), "one number")
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
-    start, result = _poisson_mbo(graph, targets, mask, class_priors, num_rounds, heat_steps, solver)
+    start, fits, result = _poisson_mbo(graph, targets, mask, class_priors, num_rounds, heat_steps, solver)
     warn_if_missed("poisson_mbo's first solve", start, solver, graph)
-    if not checks.is_traced(result) and start.converged and not result.converged:
+    if not checks.is_traced(result) and not fits:
         message = (
             f"poisson_mbo missed class_priors by {float(result.residual):.2g}. The graph's components, or nodes "
             "that it cannot tell apart, do not allow such sizes: check the priors, or join more neighbours."
@@ -97,7 +97,7 @@ def _poisson_mbo(
     num_rounds: Array,
     heat_steps: int,
     solver: Solver,
-) -> tuple[Propagation, Propagation]:
+) -> tuple[Propagation, Array | bool, Propagation]:
     refuse = functools.partial(without_derivative, "poisson_mbo")
     weights, targets, priors = jax.tree.map(refuse, (graph.weights, targets, priors))
     targets, labelled = labelled_rows(graph, targets, mask)
@@ -137,7 +137,8 @@ def _poisson_mbo(
     scores = jax.nn.softmax(_SHARPNESS * shifted, where=allowed)
     scores = jnp.where(any_true(jnp.isnan(start.scores)), jnp.nan, scores)
     fits = priors is None or found.gap <= jnp.maximum(_PRIOR_TOLERANCE * num_reached, 1)
-    return start, Propagation(scores, start.reached, start.converged & fits, count, safe_divide(found.gap, num_reached))
+    result = Propagation(scores, start.reached, start.converged & fits, count, safe_divide(found.gap, num_reached))
+    return start, fits, result
 
 
 def _shares(label_counts: Array, priors: Array | None) -> Array:

@@ -15,6 +15,8 @@ _SIGNED_SHARE = 0.05
 
 
 def refuse_whole_result(name: str, value: object) -> None:
+    if hasattr(value, "classes"):
+        raise TypeError(f"{name} is a {type(value).__name__}, which has no whole rows. Its labels are .classes[:, 0].")
     if hasattr(value, "scores"):
         raise TypeError(f"{name} has type {type(value).__name__}, but must be an array. Pass its .scores.")
 
@@ -48,9 +50,10 @@ def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None
         scores: From any propagation.
         temperature: If given, the result is softmax(scores / (temperature · rms(scores))). Left out,
             it is 1 for signed scores, such as those of `poisson`: those whose negative entries add up
-            to over 5% of the positive ones. Other scores, such as those of `harmonic` and
-            `label_spreading`, are clipped at zero and divided by their row's sum. A row too faint for a
-            solve to differentiate, below the rounding error of the largest score, then gets no gradient.
+            to over 5% of the positive ones, leaving aside rows that are probabilities already. Those rows,
+            and other scores, such as those of `harmonic` and `label_spreading`, are clipped at zero and
+            divided by their row's sum. A row too faint for a solve to differentiate, below the rounding
+            error of the largest score, then gets no gradient.
 
     >>> gs.probabilities([[1.0, 3.0], [0.0, 0.0]]).tolist()
     [[0.25, 0.75], [0.5, 0.5]]
@@ -63,8 +66,11 @@ def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None
 
 @jax.jit
 def _default_probabilities(scores: Array) -> Array:
-    negative, positive = (jnp.maximum(part, 0).sum(axis=(-2, -1), keepdims=True) for part in (-scores, scores))
-    return jnp.where(negative > _SIGNED_SHARE * positive, _softmax(scores, 1.0), _normalize_rows(scores))
+    # Poisson gives a component whose labels agree that label, on another scale than its signed rows.
+    is_settled = (scores >= 0).all(axis=-1, keepdims=True) & (jnp.abs(scores.sum(axis=-1, keepdims=True) - 1) < 1e-3)
+    rest = jnp.where(is_settled, 0, scores)
+    negative, positive = (jnp.maximum(part, 0).sum(axis=(-2, -1), keepdims=True) for part in (-rest, rest))
+    return jnp.where(~is_settled & (negative > _SIGNED_SHARE * positive), _softmax(rest, 1.0), _normalize_rows(scores))
 
 
 def _normalize_rows(scores: Array) -> Array:

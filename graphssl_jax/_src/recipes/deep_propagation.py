@@ -1,6 +1,7 @@
 """Deep label propagation (Iscen, Tolias, Avrithis and Chum, 2019)."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -43,14 +44,14 @@ class DeepPropagation:
 
     Attributes:
         params: The trained network's.
-        embeddings: `float[n, dim]`, by those parameters.
+        vectors: `float[n, dim]`, the embeddings by those parameters.
         propagation: On the graph of those embeddings.
         pseudo_labels: From that propagation. Its `labels` are the predictions.
         history: For each round, the mean "loss", and the share of the rows whose pseudo-label "changed".
     """
 
     params: Any
-    embeddings: Array
+    vectors: Array
     propagation: Propagation
     pseudo_labels: PseudoLabels
     history: dict[str, Array]
@@ -63,11 +64,11 @@ def deep_label_propagation(
     *,
     network: Network,
     params: Any,
-    optimizer: optax.GradientTransformation = _DEFAULT_OPTIMIZER,
+    optimizer: optax.GradientTransformation | None = None,
     num_rounds: int = 10,
     steps_per_round: int = 500,
     batch_size: int = 128,
-    labelled_per_batch: int | None = None,
+    labeled_per_batch: int | None = None,
     build_graph: GraphBuilder | None = None,
     propagate: Propagate = poisson,
     init: ArrayLike | None = None,
@@ -86,11 +87,11 @@ def deep_label_propagation(
         network: `network(params, key, x[b, ...])` returns `embeddings[b, dim]` and `logits[b, C]`. The key
             is for dropout and augmentation, and is `None` when the rows are embedded for the graph.
         params: The network's first parameters.
-        optimizer: Any optax optimiser. Its state, and so its schedule, runs on across the rounds.
+        optimizer: Left out, Adam at 1e-3. Its state, and so its schedule, runs on across the rounds.
         num_rounds: How many times to train and rebuild.
         steps_per_round: The training steps between two graphs.
         batch_size: The rows in a step, drawn with replacement.
-        labelled_per_batch: How many of them are drawn from the labelled rows. Left out, an eighth.
+        labeled_per_batch: How many of them are drawn from the labelled rows. Left out, an eighth.
         build_graph: `build_graph(key, embeddings)` returns a graph, under `jit`. Left out, the exact
             10-nearest-neighbour graph by cosine.
         propagate: `propagate(graph, targets)` returns a `Propagation`, under `jit`.
@@ -114,18 +115,19 @@ def deep_label_propagation(
     num_rounds = checks.as_size("num_rounds", num_rounds)
     steps_per_round = checks.as_size("steps_per_round", steps_per_round)
     batch_size = checks.as_size("batch_size", batch_size)
-    labelled_per_batch = batch_size // 8 if labelled_per_batch is None else labelled_per_batch
-    labelled_per_batch = checks.as_size("labelled_per_batch", labelled_per_batch, minimum=0, maximum=batch_size)
+    labeled_per_batch = batch_size // 8 if labeled_per_batch is None else labeled_per_batch
+    labeled_per_batch = checks.as_size("labeled_per_batch", labeled_per_batch, minimum=0, maximum=batch_size)
     network = _as_function("network", network)
     build_graph = _as_function("build_graph", _cosine_graph if build_graph is None else build_graph)
     propagate = _as_function("propagate", propagate)
     x = _as_inputs(x)
     num_classes = _count_classes(network, params, x)
     labels = _as_labels(labels, len(x), num_classes)
-    step = optax_step(Partial(_loss, network), optimizer)
+    step = optax_step(Partial(_loss, network), _DEFAULT_OPTIMIZER if optimizer is None else optimizer)
     state, targets = step.init(params), one_hot(labels, num_classes)
     labelled_rows = jnp.asarray(np.flatnonzero(labels >= 0))
     train_key, *graph_keys = jax.random.split(key, num_rounds + 2)
+    converged: list[bool] = []
 
     def rebuild(done: int, params: Any) -> tuple[Array, Propagation]:
         embeddings = _embed(network, params, x)
@@ -133,15 +135,17 @@ def deep_label_propagation(
         result = _propagate(build_graph, propagate, graph_keys[done], embeddings, targets)
         if not np.isfinite(result.scores).all():
             raise FloatingPointError(f"After {done} rounds the scores are not finite. Check build_graph's weights.")
-        remedy = "Check the result of propagate on the graph of these embeddings, or join more neighbours"
-        warn_unless_converged(f"The propagation after {done} rounds", result, remedy, stacklevel=4)
+        if all(converged):
+            remedy = "Unless propagate is meant to stop early, raise its step limit or join more neighbours"
+            warn_unless_converged(f"The propagation after {done} rounds", result, remedy, stacklevel=4)
+        converged.append(bool(result.converged))
         return embeddings, result
 
     scores = rebuild(0, state.params)[1].scores if init is None else _as_init(init, targets)
     pseudo, losses, changes = pseudo_labels(scores, labels), [], []
     with progress_bar("Rebuilding graphs", num_rounds, enabled=progress) as show:
         for done in range(1, num_rounds + 1):
-            batches = _Batches(x, pseudo.labels, pseudo.weights, labelled_rows, batch_size, labelled_per_batch)
+            batches = _Batches(x, pseudo.labels, pseudo.weights, labelled_rows, batch_size, labeled_per_batch)
             trained = fit(train_key, step, state, num_steps=steps_per_round, batches=batches, progress=False)
             state = trained.state
             embeddings, propagation = rebuild(done, state.params)
@@ -192,13 +196,23 @@ def _propagate(
     build_graph: GraphBuilder, propagate: Propagate, key: Array, embeddings: Array, targets: Array
 ) -> Propagation:
     # Under jit a graph's shapes follow from n and k alone, and not from which edges it has.
-    graph = build_graph(key, embeddings)
+    with _explained("build_graph is called as build_graph(key, embeddings)."):
+        graph = build_graph(key, embeddings)
     if not isinstance(graph, Graph):
         raise TypeError(f"build_graph returned a {type(graph).__name__}, but must return a Graph, as knn_graph does.")
     result = propagate(graph, targets)
     if not isinstance(result, Propagation):
         raise TypeError(f"propagate returned a {type(result).__name__}, but must return a whole Propagation.")
     return result
+
+
+@contextlib.contextmanager
+def _explained(note: str) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        error.add_note(note)
+        raise
 
 
 def _cosine_graph(key: Array, embeddings: Array) -> Graph:
@@ -222,7 +236,8 @@ def _as_inputs(x: ArrayLike) -> Array:
 
 
 def _count_classes(network: Network, params: Any, x: Array) -> int:
-    outputs = jax.eval_shape(lambda params, x: network(params, None, x[:2]), params, x)
+    with _explained("network is called as network(params, key, x), and key is None when it embeds the rows."):
+        outputs = jax.eval_shape(lambda params, x: network(params, None, x[:2]), params, x)
     if not (isinstance(outputs, tuple | list) and len(outputs) == 2 and all(hasattr(a, "shape") for a in outputs)):
         raise TypeError("network must return two arrays, (embeddings, logits).")
     for name, output in zip(("embeddings", "logits"), outputs, strict=True):

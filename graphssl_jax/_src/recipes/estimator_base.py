@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.recipes.estimator_neighbors import NeighborKernel
@@ -75,8 +75,7 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         if not converged:
             message = f"max_iter={self.max_iter} was reached without convergence. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        else:
-            self._warn_of_unreached(self.reached_)
+        self._warn_of_unreached(self.reached_)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -88,6 +87,18 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
         votes = self._checked_votes(X)
         votes[~votes.any(axis=1)] = 1
         return votes / votes.sum(axis=1, keepdims=True)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Returns the accuracy of `predict(X)`. A -1 on either side is a miss."""
+        # scikit-learn's metrics cannot sort -1 among strings.
+        truth, predicted = column_or_1d(y), self.predict(X)
+        check_consistent_length(truth, predicted, sample_weight)
+        return float(
+            np.average(
+                (predicted == truth) & (truth != -1),
+                weights=np.asarray(sample_weight) if sample_weight is not None else None,
+            )
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -138,7 +138,7 @@ class PoissonLearning(GraphClassifier):
     """Solves `poisson` on the default `knn_graph`. The estimator of choice for very few labels.
 
     The fitted attributes are those of `LabelPropagation`. `label_distributions_` is softmax(U / rms(U))
-    of the signed scores U, as from `probabilities` at a temperature of one.
+    of the signed scores U, as from `probabilities`.
 
     Args:
         n_neighbors: k. A point is not its own neighbour.
@@ -172,7 +172,11 @@ class PoissonLearning(GraphClassifier):
         return solve_on_neighbors(poisson, weights, targets, tol=self.tol, max_steps=self.max_iter)
 
     def _distributions(self, scores: np.ndarray) -> np.ndarray:
-        return scipy.special.softmax(scores / np.sqrt(np.mean(scores**2)), axis=1)
+        # A component whose labels agree has that label as its scores, and the others are signed.
+        is_signed, shares = (scores < 0).any(axis=1), scores.copy()
+        if is_signed.any():
+            shares[is_signed] = scipy.special.softmax(scores[is_signed] / np.sqrt(np.mean(scores[is_signed] ** 2)), 1)
+        return shares / shares.sum(axis=1, keepdims=True)
 
     def _votes(self, X: Any) -> np.ndarray:
         return self._neighbor_votes(X)

@@ -1,5 +1,6 @@
 """Training a graph through the propagation that runs on it."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.core.eigen_inputs import require_key
 from graphssl_jax._src.core.graph import Graph
 from graphssl_jax._src.core.pytree import as_pytree
 from graphssl_jax._src.losses.held_out import held_out_measures
@@ -61,6 +63,7 @@ def learn_graph(
     >>> int(fit.params.argmin())  # the edge between the classes
     1
     """
+    require_key(key)
     require_function("build_graph", build_graph, "lambda log_scale: gs.knn_graph(x * jnp.exp(log_scale))")
     require_function("propagate", propagate, "gs.poisson")
     targets = as_distributions("targets", targets, None)
@@ -74,7 +77,16 @@ def learn_graph(
             )
     loss = Partial(_loss, as_pytree(build_graph), as_pytree(propagate), targets)
     step = optax_step(loss, _ADAM if optimizer is None else optimizer)
-    return fit(key, step, step.init(params), num_steps=num_steps, **fit_options)
+    result = fit(key, step, step.init(params), num_steps=num_steps, **fit_options)
+    accuracy = result.history["accuracy"]
+    if not checks.is_traced(accuracy) and len(accuracy) > 1 and not np.any(accuracy):
+        warnings.warn(
+            "learn_graph never got a hidden label right, so probably no label reaches them. Look at "
+            "build_graph(params): a bandwidth far below the distances makes every weight zero.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
 
 
 def _loss(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ _NUM_NEIGHBORS = 10
 _MAX_EXACT_POINTS = 30_000
 _SEARCH_EFFORT = 2.0
 _MAX_DENSE_ENTRIES = 10**9
+_SAMPLE_ROWS = 5000
+_MAX_SPREAD = 30
 _MAX_SCORES = 2**31 - 1
 
 
@@ -50,6 +53,8 @@ class Problem:
         x = self.features.toarray() if is_sparse else self.features
         # Sparse rows are counts as a rule, whose lengths say little.
         metric: Metric = "cosine" if is_sparse else "euclidean"
+        if not is_sparse:
+            _warn_of_mixed_units(x)
         if len(x) <= _MAX_EXACT_POINTS:
             return knn_graph(x, k=min(_NUM_NEIGHBORS, len(x) - 1), metric=metric)
         # A fixed key, so that every seed and method sees the same graph.
@@ -63,6 +68,19 @@ class Problem:
         """Returns whether each node has a path to a label, whatever the edges' directions."""
         components = np.asarray(connected_components(self.graph()))
         return np.isin(components, components[self.labels >= 0])
+
+
+def _warn_of_mixed_units(x: np.ndarray) -> None:
+    spreads = x[:: -(-len(x) // _SAMPLE_ROWS)].std(axis=0, dtype=np.float64)
+    if (
+        spreads.any()
+        and (ratio := spreads.max() / np.quantile(spreads[spreads > 0], 0.5, method="lower")) > _MAX_SPREAD
+    ):
+        warnings.warn(
+            f"Feature {spreads.argmax()} varies {ratio:,.0f} times as much as a typical one, so it all but decides "
+            "which points are neighbours. If the columns have different units, divide each by its standard deviation.",
+            stacklevel=2,
+        )
 
 
 def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation_labels: ArrayLike | None) -> Problem:
@@ -85,10 +103,15 @@ def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation
     if features is not None:
         features = as_host_features(features, len(labels))
     num_classes = 1 + int(max(labels.max(), 0 if validation_labels is None else validation_labels.max()))
-    if num_classes > len(labels) or num_classes * len(labels) > _MAX_SCORES:
+    if num_classes > len(labels):
         raise ValueError(
             f"The largest label is {num_classes - 1}, which is too many classes for {len(labels)} nodes. "
             "Number the classes from 0, as np.unique(..., return_inverse=True) does."
+        )
+    if (size := num_classes * len(labels)) > _MAX_SCORES:
+        raise ValueError(
+            f"{len(labels):,} nodes and {num_classes:,} classes need {4 * size / 1e9:,.0f} GB of scores, "
+            f"and classify takes at most {_MAX_SCORES:,} entries. Use propagate_in_blocks."
         )
     return Problem(labels, validation_labels, num_classes, graph, features)
 

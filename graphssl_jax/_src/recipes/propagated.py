@@ -25,7 +25,7 @@ def by_spreading(key: Array, problem: Problem, **options: Any) -> Array:
 
 def by_poisson(key: Array, problem: Problem, **options: Any) -> Array:
     result = poisson(problem.undirected_graph(), one_hot(problem.labels, problem.num_classes), **options)
-    return jnp.where(result.reached[:, None], probabilities(result.scores, temperature=1.0), 0)
+    return jnp.where(result.reached[:, None], probabilities(result.scores), 0)
 
 
 def by_poisson_mbo(key: Array, problem: Problem, **options: Any) -> Array:

@@ -57,12 +57,12 @@ class NeighborSampler:
     _degrees: Array
     _missing_loops: Array
 
-    def sample(self, key: Array, targets: ArrayLike, *, fan_outs: Sequence[int]) -> Neighborhood:
+    def sample(self, key: Array, nodes: ArrayLike, *, fan_outs: Sequence[int]) -> Neighborhood:
         """Draws neighbours by weight, with replacement, so that a block's sums and means are unbiased.
 
         Args:
             key: A PRNG key.
-            targets: `int[B]`. A traced id out of range gets no neighbours.
+            nodes: `int[B]`. A traced id out of range gets no neighbours.
             fan_outs: For each layer, first layer first, the neighbours that a node draws. Static.
 
         Returns:
@@ -71,10 +71,10 @@ class NeighborSampler:
         if not isinstance(fan_outs, Sequence) or not fan_outs:
             raise ValueError(f"fan_outs is {fan_outs!r}, but must list a number for each layer, such as (10, 5).")
         sizes = tuple(checks.as_size("each of fan_outs", size) for size in fan_outs)
-        targets = checks.as_ids("targets", targets, stop=len(self._degrees))
-        checks.require_shape("targets", targets, (None,), "a list of node ids")
-        checks.as_size("the size of the neighbourhood", len(targets) * math.prod(1 + size for size in sizes))
-        return _sample(self, key, targets, sizes)
+        nodes = checks.as_ids("nodes", nodes, stop=len(self._degrees))
+        checks.require_shape("nodes", nodes, (None,), "a list of node ids")
+        checks.as_size("the size of the neighbourhood", len(nodes) * math.prod(1 + size for size in sizes))
+        return _sample(self, key, nodes, sizes)
 
     def __repr__(self) -> str:
         return f"NeighborSampler(num_nodes={self._degrees.shape[-1]})"
