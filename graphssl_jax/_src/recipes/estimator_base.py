@@ -74,8 +74,11 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             self._neighbors.keep_only(self.reached_)
         if not converged:
             message = f"max_iter={self.max_iter} was reached without convergence. Raise max_iter or tol."
+            if missed := (~self.reached_).sum():
+                message += f" No label has reached {missed} points, which get -1, and more steps may not help them."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self._warn_of_unreached(self.reached_)
+        else:
+            self._warn_of_unreached(self.reached_)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
