@@ -19,7 +19,7 @@ autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"  # the docstrings give shapes, which say more
 autodoc_inherit_docstrings = False
-autodoc_default_options = {"members": True, "exclude-members": "name, parent, scope, setup"}
+autodoc_default_options = {"members": True, "exclude-members": "name, parent, scope, setup, set_score_request"}
 
 TITLES = {
     "recipes": "Whole methods",
@@ -47,7 +47,7 @@ def write_page(name, title, module, members):
 
 def hide_constructor(app, what, name, value, options, signature, annotation):
     """Results and samplers come from functions, so their constructors are not public."""
-    if what == "class" and "._src." in value.__module__ and name.count(".") == 1 and value not in SETTINGS:
+    if what == "class" and signature and "._src." in value.__module__ and name.count(".") == 1 and value not in SETTINGS:
         return "", None
 
 

@@ -30,7 +30,7 @@ class Eigenpairs:
     Attributes:
         values: `float[k]`, descending.
         vectors: `float[n, k]`, orthonormal columns, each with its largest entry positive.
-        residuals: `float[k]`, |Mv - λv|. Each value is at most that far from an eigenvalue.
+        residuals: `float[k]`, ‖Mv - λv‖. Each value is at most that far from an eigenvalue.
         converged: `bool[]`.
         num_steps: `int32[]`, the number of products with a block of vectors.
     """

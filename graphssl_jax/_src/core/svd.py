@@ -25,7 +25,7 @@ class SingularTriplets:
         left: U, `float[m, k]`, orthonormal columns, each with its largest entry positive.
         values: σ, `float[k]`, descending.
         right: V, `float[n, k]`, orthonormal columns.
-        residuals: `float[k]`, |Mᵀu - σv|. The other residual, |Mv - σu|, is only rounding.
+        residuals: `float[k]`, ‖Mᵀu - σv‖. The other residual, ‖Mv - σu‖, is only rounding.
         converged: `bool[]`.
         num_steps: `int32[]`. A step is a product with M and one with Mᵀ.
     """

@@ -17,7 +17,7 @@ def sdne_loss(
     alpha: float | Array = 3.0,
     beta: float | Array = 5.0,
 ) -> Array:
-    """Returns (|(R - A) ⊙ B|² + α Σᵢⱼ Aᵢⱼ |yᵢ - yⱼ|²) / n, where B is β on the edges and 1 elsewhere.
+    """Returns (‖(R - A) ⊙ B‖² + α Σᵢⱼ Aᵢⱼ ‖yᵢ - yⱼ‖²) / n, where B is β on the edges and 1 elsewhere.
 
     A batch of distinct nodes, drawn uniformly, gives an unbiased estimate: the second term sees only
     the pairs within the batch, and is scaled up for the rest.
@@ -57,7 +57,7 @@ def _sdne_loss(rows: Array, reconstructions: Array, codes: Array, nodes: Array, 
 
 
 def dngr_loss(rows: ArrayLike, reconstructions: ArrayLike) -> Array:
-    """Returns the mean over a batch of |reconstruction - row|².
+    """Returns the mean over a batch of ‖reconstruction - row‖².
 
     Args:
         rows: `float[batch, n]`, clean rows from `surfing_ppmi`.

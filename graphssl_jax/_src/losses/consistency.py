@@ -10,7 +10,7 @@ from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 
 
 def consistency_loss(logits: ArrayLike, *, temperature: float | Array = 0.5, mask: ArrayLike | None = None) -> Array:
-    """Returns GRAND's loss: the mean of |pₘ - t|² over draws and nodes, where pₘ = softmax(logits[m]).
+    """Returns GRAND's loss: the mean of ‖pₘ - t‖² over draws and nodes, where pₘ = softmax(logits[m]).
 
     The target t is the mean of the pₘ, raised to the power 1 / temperature and normalised. It gets no gradient.
 

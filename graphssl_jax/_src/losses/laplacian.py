@@ -17,7 +17,7 @@ from graphssl_jax._src.propagation.spreading import as_alpha
 
 
 def laplacian_loss(graph: Graph, values: ArrayLike, *, normalized: bool = False) -> Array:
-    """Returns tr(FᵀLF) = Σ wᵢⱼ |fᵢ - fⱼ|², a sum over the edges with each counted once.
+    """Returns tr(FᵀLF) = Σ wᵢⱼ ‖fᵢ - fⱼ‖², a sum over the edges with each counted once.
 
     Args:
         graph: Any graph. A directed one counts as A + Aᵀ.
@@ -41,7 +41,7 @@ def laplacian_loss_per_edge(graph: Graph, values: ArrayLike, *, normalized: bool
 
 
 def spreading_loss(graph: Graph, values: ArrayLike, targets: ArrayLike, *, alpha: float | Array = 0.9) -> Array:
-    """Returns α tr(Fᵀ(I - S)F) + (1 - α)|F - Y|², which `label_spreading` minimises.
+    """Returns α tr(Fᵀ(I - S)F) + (1 - α)‖F - Y‖², which `label_spreading` minimises.
 
     Args:
         graph: An undirected graph.
