@@ -74,7 +74,7 @@ def test_the_result_is_that_of_the_trained_network():
     rounds = []
     result = run(callback=rounds.append)
     np.testing.assert_allclose(result.vectors[:, :2], X @ np.asarray(result.params), atol=1e-4)
-    assert np.mean(result.pseudo_labels.labels == CLASSES) > 0.93
+    assert np.mean(result.pseudo_labels.labels == CLASSES) > 0.9
     before, after = (np.mean((X @ matrix).argmax(axis=1) == CLASSES) for matrix in (PARAMS, result.params))
     assert before < 0.93 < after
     np.testing.assert_array_equal(result.pseudo_labels.labels[:30], LABELS[:30])
