@@ -47,7 +47,13 @@ def write_page(name, title, module, members):
 
 def hide_constructor(app, what, name, value, options, signature, annotation):
     """Results and samplers come from functions, so their constructors are not public."""
-    if what == "class" and signature and "._src." in value.__module__ and name.count(".") == 1 and value not in SETTINGS:
+    if (
+        what == "class"
+        and signature
+        and "._src." in value.__module__
+        and name.count(".") == 1
+        and value not in SETTINGS
+    ):
         return "", None
 
 

@@ -14,6 +14,12 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    # A long file that starts last would leave the other workers idle.
+    longest = ("test_sharding.py", "test_notebooks.py", "test_mnist.py", "test_docs.py")
+    items.sort(key=lambda item: item.path.name not in longest and item.path.parent.name != "transforms")
+
+
 @pytest.fixture(autouse=True)
 def _optimize_only_large_work(request):
     is_large = "data_folder" in request.fixturenames or request.node.get_closest_marker("large")

@@ -38,7 +38,7 @@ def test_a_wide_block_approaches_the_whole_graph():
 @pytest.mark.parametrize(
     ("targets", "fan_outs", "message"),
     [
-        ([9], [2], r"targets\[0\] is 9"),
+        ([9], [2], r"nodes\[0\] is 9"),
         ([0], 2, "a number for each layer"),
         ([0], [0], "at least 1"),
         ([], [2], "size"),
