@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint docs benchmarks
+.PHONY: demo test test-all lint docs benchmarks
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/installed-dev
+	$(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ def neighbor_agreement(vectors, labels):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_karate_clubs_factions_separate_and_a_key_repeats(method):
     graph, factions = gs.from_networkx(CLUB), np.array([club for _, club in CLUB.nodes(data="club")])
     result = method(KEY, graph)
@@ -29,6 +30,7 @@ def test_the_karate_clubs_factions_separate_and_a_key_repeats(method):
 
 @pytest.mark.large
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_hubs_stay_finite_and_lone_nodes_get_zeros(method):
     """Two stars of 500 leaves, a node with no edge, and padding."""
     leaves = np.arange(2, 1002)
@@ -46,6 +48,7 @@ def test_dead_ends_train_nothing_but_their_own_nodes():
 
 
 @pytest.mark.parametrize("method", [gs.deepwalk, gs.node2vec])
+@pytest.mark.slow
 def test_blogcatalogs_hubs_train_well(method, load):
     data = load("blogcatalog")
     vectors = method(KEY, gs.from_edges(*data["edges"].T, num_nodes=10_312), dim=32, walks_per_node=4).vectors

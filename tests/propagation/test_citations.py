@@ -33,6 +33,7 @@ def citations(request, load):
     [(gs.harmonic, {}), (gs.label_spreading, {"alpha": 0.9}), (gs.label_spreading, {"alpha": 0.99})],
     ids=["harmonic", "spreading-0.9", "spreading-0.99"],
 )
+@pytest.mark.slow
 def test_labels_agree_with_a_direct_solve(citations, method, options):
     graph, targets, _, _ = citations
     expected = reference.predict(reference.DIRECT[method](graph, targets, **options))

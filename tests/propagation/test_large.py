@@ -23,6 +23,7 @@ def moons(seed):
     return knn_graph(x), targets
 
 
+@pytest.mark.slow
 def test_spreading_gives_distant_nodes_the_class_of_a_direct_solve():
     agreements = []
     for graph, targets in map(moons, range(5)):
@@ -33,6 +34,7 @@ def test_spreading_gives_distant_nodes_the_class_of_a_direct_solve():
 
 
 @pytest.mark.parametrize("method", [gs.harmonic, gs.poisson])
+@pytest.mark.slow
 def test_value_and_gradient_match_direct_solves(method):
     graph, targets = moons(0)
     rng = np.random.default_rng(0)

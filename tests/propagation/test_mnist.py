@@ -13,6 +13,7 @@ def mnist(load):
 
 
 @pytest.mark.parametrize(("label_sets", "expected"), [("labelled_1", 82.3), ("labelled_5", 92.7)])
+@pytest.mark.slow
 def test_poisson_reaches_the_reference_accuracy(mnist, label_sets, expected):
     graph, data = mnist
     truth, accuracies = data["labels"].astype(int), []

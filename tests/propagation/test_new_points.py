@@ -102,6 +102,7 @@ def test_bad_input_is_refused(changes, message):
         gs.extend_scores(**{"x": PAIR, "scores": np.eye(2), "queries": [[0.5]], "bandwidth": 1.0, **changes})
 
 
+@pytest.mark.slow
 def test_new_digits_are_labelled_nearly_as_well_as_those_in_the_graph():
     x, truth = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(x))

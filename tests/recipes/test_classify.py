@@ -18,6 +18,7 @@ FEATURES = 3 * np.eye(3)[TRUTH] + np.random.default_rng(0).random((90, 3))
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_every_method_finds_planted_groups(method):
     result = gs.classify(KEY, LABELS, graph=GRAPH, features=FEATURES, method=method)
     assert result.method == method

@@ -22,6 +22,7 @@ def reweighted(log_weights):
 
 
 @pytest.mark.large
+@pytest.mark.slow
 def test_bandwidths_shut_out_columns_of_noise():
     pixels, classes = (part[:500] for part in load_digits(return_X_y=True))
     x = np.hstack([pixels, np.random.default_rng(0).normal(0, 8, pixels.shape)]).astype(np.float32)

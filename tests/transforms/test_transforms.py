@@ -59,6 +59,7 @@ def assert_same(actual, expected):
 
 
 @pytest.mark.parametrize(("function", "call", "arguments"), TABLE)
+@pytest.mark.slow
 def test_transforms_agree_with_the_plain_call_and_lower_for_accelerators(function, call, arguments):
     leaves, structure = jax.tree.flatten(arguments)
 
