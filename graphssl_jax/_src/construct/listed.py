@@ -39,13 +39,15 @@ def as_neighbor_count(k: int, num_points: int, num_queries: int | None) -> int:
     return k
 
 
-def as_indices(neighbors: Neighbors | ArrayLike, num_points: int, num_rows: int, k: int | None) -> tuple[Any, int]:
+def as_indices(
+    neighbors: Neighbors | ArrayLike, num_points: int, num_rows: int, k: int | None, *, row: str = "point or query"
+) -> tuple[Any, int]:
     """Returns checked indices, with -1 for a missing one, and how many of each row to use."""
     indices: Any = neighbors.indices if isinstance(neighbors, Neighbors) else neighbors
     if spans_processes(indices):
         indices = np.asarray(replicate(indices, indices.sharding.mesh))
     indices = checks.as_array(indices)
-    checks.require_shape("neighbors", indices, (num_rows, None), "a row of neighbours for each point or query")
+    checks.require_shape("neighbors", indices, (num_rows, None), f"a row of neighbours for each {row}")
     k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
     return checks.as_ids("neighbors", indices, start=-1, stop=num_points), k
 

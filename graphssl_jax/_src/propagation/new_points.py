@@ -9,7 +9,8 @@ from jax import Array, lax
 from graphssl_jax._src.construct import distances, kernels
 from graphssl_jax._src.construct.distances import Metric
 from graphssl_jax._src.construct.kernels import Kernel, gaussian_kernel
-from graphssl_jax._src.construct.neighbors import Neighbors, search
+from graphssl_jax._src.construct.listed import Neighbors, as_indices
+from graphssl_jax._src.construct.neighbors import search
 from graphssl_jax._src.core import checks
 from graphssl_jax._src.core.checks import ArrayLike
 from graphssl_jax._src.core.graph import require_weights
@@ -64,16 +65,10 @@ def extend_scores(
         k = checks.as_size("k", min(10, len(x)) if k is None else k, maximum=len(x))
         indices = search(*lax.stop_gradient((x, queries)), k, metric)
     else:
-        indices = _given_indices(neighbors, len(x), len(queries), k)
+        indices, k = as_indices(neighbors, len(x), len(queries), k, row="row of queries")
+        indices = indices[:, :k]
     scaled = _scaled_distances(x, queries, indices, bandwidth, metric)
     return _weighted_mean(scores, indices, -scaled / 2 if kernel is gaussian_kernel else _log_weights(kernel, scaled))
-
-
-def _given_indices(neighbors: Neighbors | ArrayLike, num_points: int, num_queries: int, k: int | None) -> Array:
-    indices = checks.as_array(neighbors.indices if isinstance(neighbors, Neighbors) else neighbors)
-    checks.require_shape("neighbors", indices, (num_queries, None), "a row of neighbours for each row of queries")
-    k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
-    return checks.as_ids("neighbors", indices, start=-1, stop=num_points)[:, :k]
 
 
 @functools.partial(jax.jit, static_argnames="metric")
