@@ -33,15 +33,14 @@ class Source:
     def as_utf8(self, encoding: str) -> "Source":
         """Returns the text in UTF-8, without a byte-order mark."""
         try:
-            # ASCII is UTF-8 already, and two copies of a large file would take as long as parsing it.
-            data = self.data if encoding == "utf-8" and self.data.isascii() else self.data.decode(encoding).encode()
+            text = self.data.decode(encoding)
         except LookupError:
             raise ValueError(f"encoding is {encoding!r}, but must name one, such as 'cp1252' or 'utf-16'.") from None
         except UnicodeDecodeError as error:
             remedy = f"Save it as UTF-8, or name the encoding of all the files: {option('encoding', 'cp1252')}"
             cause = f"byte {self.data[error.start]:#04x} is not {encoding} text. {remedy}"
             raise self.error(cause, self.data.count(b"\n", 0, error.start) + 1) from None
-        data = data.removeprefix(codecs.BOM_UTF8)
+        data = (self.data if encoding == "utf-8" else text.encode()).removeprefix(codecs.BOM_UTF8)
         if (position := data.find(b"\0")) >= 0:
             cause = f"it holds a zero byte, so it is not {encoding} text. Save it as UTF-8"
             raise self.error(cause, data.count(b"\n", 0, position) + 1)
