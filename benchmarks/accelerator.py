@@ -17,7 +17,7 @@ import scipy.spatial
 from common import main, report, timed
 
 import graphssl_jax as gs
-from graphssl_jax._src.core import tuning
+from graphssl_jax._src.base import tuning
 
 KEY = jax.random.key(0)
 ALPHA = 0.99

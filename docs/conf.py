@@ -22,11 +22,14 @@ autodoc_inherit_docstrings = False
 autodoc_default_options = {"members": True, "exclude-members": "name, parent, scope, setup, set_score_request"}
 
 TITLES = {
-    "recipes": "Whole methods",
+    "auto": "One call",
     "io": "Files",
-    "construct": "Building graphs",
+    "graph": "Graphs and their products",
+    "neighbors": "Graphs from points",
     "propagation": "Propagation",
-    "core": "Graphs, products and solvers",
+    "uncertainty": "What to label next",
+    "linalg": "Solvers",
+    "methods": "Whole methods",
     "losses": "Losses",
     "sampling": "Sampling",
     "embedding": "Embeddings",

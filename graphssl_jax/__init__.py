@@ -1,34 +1,7 @@
 """Graph-based semi-supervised learning in JAX."""
 
-from graphssl_jax._src.construct.approximate import approximate_neighbors
-from graphssl_jax._src.construct.complete import complete_graph
-from graphssl_jax._src.construct.edges import find_edges, from_edges
-from graphssl_jax._src.construct.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize
-from graphssl_jax._src.construct.interop import from_jraph, from_networkx, to_jraph, to_networkx
-from graphssl_jax._src.construct.kernels import binary_kernel, gaussian_kernel
-from graphssl_jax._src.construct.knn import knn_graph
-from graphssl_jax._src.construct.listed import Neighbors
-from graphssl_jax._src.construct.matrices import from_dense, from_scipy, to_dense, to_scipy
-from graphssl_jax._src.construct.neighbors import nearest_neighbors
-from graphssl_jax._src.construct.radius import radius_graph
-from graphssl_jax._src.construct.recall import estimate_recall
-from graphssl_jax._src.construct.sharding import shard
-from graphssl_jax._src.core.components import connected_components
-from graphssl_jax._src.core.eigen import Eigenpairs, top_eigenpairs
-from graphssl_jax._src.core.fixed_point import fixed_point
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.operators import (
-    Operator,
-    adjacency,
-    degrees,
-    laplacian,
-    normalized_adjacency,
-    random_walk_laplacian,
-    transition,
-)
-from graphssl_jax._src.core.solve import solve
-from graphssl_jax._src.core.solvers import ClosedForm, ConjugateGradient, ConvergenceWarning, Iteration, Solution
-from graphssl_jax._src.core.svd import SingularTriplets, randomized_svd
+from graphssl_jax._src.auto.classify import classify
+from graphssl_jax._src.auto.result import Classification
 from graphssl_jax._src.embedding.dngr import dngr
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
 from graphssl_jax._src.embedding.hope import hope
@@ -51,8 +24,29 @@ from graphssl_jax._src.gnn.features import SparseFeatures, degree_features, drop
 from graphssl_jax._src.gnn.inference import layerwise_inference
 from graphssl_jax._src.gnn.layers import gat_layer, gcn_layer, sage_layer
 from graphssl_jax._src.gnn.message_passing import message_passing
+from graphssl_jax._src.graph.components import connected_components
+from graphssl_jax._src.graph.edges import find_edges, from_edges
+from graphssl_jax._src.graph.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.interop import from_jraph, from_networkx, to_jraph, to_networkx
+from graphssl_jax._src.graph.matrices import from_dense, from_scipy, to_dense, to_scipy
+from graphssl_jax._src.graph.operators import (
+    Operator,
+    adjacency,
+    degrees,
+    laplacian,
+    normalized_adjacency,
+    random_walk_laplacian,
+    transition,
+)
+from graphssl_jax._src.graph.sharding import shard
 from graphssl_jax._src.io.dataset import Dataset, read_dataset
 from graphssl_jax._src.io.writing import write_graph, write_labels, write_vectors
+from graphssl_jax._src.linalg.eigen import Eigenpairs, top_eigenpairs
+from graphssl_jax._src.linalg.fixed_point import fixed_point
+from graphssl_jax._src.linalg.solve import solve
+from graphssl_jax._src.linalg.solvers import ClosedForm, ConjugateGradient, ConvergenceWarning, Iteration, Solution
+from graphssl_jax._src.linalg.svd import SingularTriplets, randomized_svd
 from graphssl_jax._src.losses.autoencoder import dngr_loss, sdne_loss
 from graphssl_jax._src.losses.consistency import consistency_loss
 from graphssl_jax._src.losses.held_out import held_out_loss
@@ -65,11 +59,23 @@ from graphssl_jax._src.losses.laplacian import (
     laplacian_loss_per_edge,
     spreading_loss,
 )
+from graphssl_jax._src.losses.random_walk import random_walk_loss
 from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, softmax_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
-from graphssl_jax._src.propagation.active import select_by_uncertainty, select_by_variance
+from graphssl_jax._src.methods.deep_propagation import DeepPropagation, deep_label_propagation
+from graphssl_jax._src.methods.episodes import episode_logits
+from graphssl_jax._src.methods.learned_graph import learn_graph
+from graphssl_jax._src.methods.logistic import LogisticClassifier, logistic_regression
+from graphssl_jax._src.methods.planetoid import Planetoid, planetoid
+from graphssl_jax._src.neighbors.approximate import approximate_neighbors
+from graphssl_jax._src.neighbors.complete import complete_graph
+from graphssl_jax._src.neighbors.exact import nearest_neighbors
+from graphssl_jax._src.neighbors.kernels import binary_kernel, gaussian_kernel
+from graphssl_jax._src.neighbors.knn import knn_graph
+from graphssl_jax._src.neighbors.listed import Neighbors
+from graphssl_jax._src.neighbors.radius import radius_graph
+from graphssl_jax._src.neighbors.recall import estimate_recall
 from graphssl_jax._src.propagation.correct_and_smooth import correct_and_smooth
-from graphssl_jax._src.propagation.episodes import episode_logits
 from graphssl_jax._src.propagation.harmonic import harmonic
 from graphssl_jax._src.propagation.many_classes import BestClasses, propagate_in_blocks
 from graphssl_jax._src.propagation.mbo import poisson_mbo
@@ -80,22 +86,16 @@ from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.propagation.targets import one_hot
-from graphssl_jax._src.recipes.classify import classify
-from graphssl_jax._src.recipes.deep_propagation import DeepPropagation, deep_label_propagation
-from graphssl_jax._src.recipes.learned_graph import learn_graph
-from graphssl_jax._src.recipes.logistic import LogisticClassifier, logistic_regression
-from graphssl_jax._src.recipes.planetoid import Planetoid, planetoid
-from graphssl_jax._src.recipes.result import Classification
 from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
 from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler
 from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood, NeighborSampler, neighbor_sampler
 from graphssl_jax._src.sampling.pairs import Pairs, context_pairs
-from graphssl_jax._src.sampling.walk_loss import random_walk_loss
 from graphssl_jax._src.sampling.walks import WalkSampler, random_walks, walk_sampler
 from graphssl_jax._src.training.loop import Fit, NonFiniteLossError, fit
 from graphssl_jax._src.training.state import TrainState, train_state
 from graphssl_jax._src.training.steps import optax_step
 from graphssl_jax._src.training.tables import table_step
+from graphssl_jax._src.uncertainty.active import select_by_uncertainty, select_by_variance
 
 __version__ = "0.1.0"
 

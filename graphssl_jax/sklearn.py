@@ -5,6 +5,6 @@ try:
 except ImportError as error:
     raise ImportError('graphssl_jax.sklearn needs scikit-learn. In the clone, run: pip install ".[sklearn]"') from error
 
-from graphssl_jax._src.recipes.estimators import LabelPropagation, LabelSpreading, PoissonLearning
+from graphssl_jax._src.sklearn.estimators import LabelPropagation, LabelSpreading, PoissonLearning
 
 __all__ = ["LabelPropagation", "LabelSpreading", "PoissonLearning"]

@@ -8,7 +8,7 @@ import pathlib
 import graphssl_jax as gs
 import graphssl_jax.linen
 import graphssl_jax.sklearn
-from graphssl_jax.__main__ import _parser
+from graphssl_jax._src.cli.main import _parser
 
 PINNED = pathlib.Path(__file__).with_suffix(".txt")
 # Users make these. The other classes of `graphssl_jax` are results, whose constructors are not public.

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from graphssl_jax._src.base.bits import below
 from graphssl_jax._src.sampling.alias import alias_table
-from graphssl_jax._src.sampling.bits import below
 
 SIZE = 24
 ON_HOST_AND_TRACED = pytest.mark.parametrize("convert", [np.asarray, jnp.asarray], ids=["host", "traced"])

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.eigen_inputs import require_key
-from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar
 from graphssl_jax._src.embedding.ppmi import SurfingPPMI, surfing_ppmi
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.losses.autoencoder import dngr_loss
 
 

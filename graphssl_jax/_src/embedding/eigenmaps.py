@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import solvers
-from graphssl_jax._src.core.components import component_roots
-from graphssl_jax._src.core.eigen import MAX_STEPS, Eigenpairs
-from graphssl_jax._src.core.eigen_inputs import require_key
-from graphssl_jax._src.core.graph import Graph, require_undirected
-from graphssl_jax._src.core.numerics import safe_rsqrt
-from graphssl_jax._src.core.operators import Operator, degrees, normalized_adjacency
-from graphssl_jax._src.embedding.deflation import nontrivial_eigenpairs
+from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.graph.components import component_roots
+from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.graph.operators import Operator, degrees, normalized_adjacency
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.deflation import nontrivial_eigenpairs
+from graphssl_jax._src.linalg.eigen import MAX_STEPS, Eigenpairs
+from graphssl_jax._src.linalg.eigen_inputs import require_key
 
 _FAINT = 1e-4  # of the mean degree
 _REFINEMENTS = 4

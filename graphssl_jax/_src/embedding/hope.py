@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks, solvers
-from graphssl_jax._src.core.eigen import MAX_STEPS, Eigenpairs, eigenpairs
-from graphssl_jax._src.core.eigen_filter import spectrum_ends
-from graphssl_jax._src.core.eigen_inputs import require_key, without_derivative
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.operators import Operator, adjacency, degrees
-from graphssl_jax._src.core.svd import SingularTriplets, require_svd_limits, singular_triplets
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.operators import Operator, adjacency, degrees
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.eigen import MAX_STEPS, Eigenpairs, eigenpairs
+from graphssl_jax._src.linalg.eigen_filter import spectrum_ends
+from graphssl_jax._src.linalg.eigen_inputs import require_key, without_derivative
+from graphssl_jax._src.linalg.svd import SingularTriplets, require_svd_limits, singular_triplets
 
 _DECAY_SHARE = 0.5  # of the largest decay that converges
 _MAX_TERMS = 10_000

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.eigen_inputs import without_derivative
-from graphssl_jax._src.core.graph import Graph, real_weights, require_graph
-from graphssl_jax._src.core.numerics import inverse_power_of_two
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
+from graphssl_jax._src.linalg.eigen_inputs import without_derivative
 
 
 def as_dim(dim: int, graph: Graph, method: str, *, per_node: int = 1, lost: int = 0) -> int:

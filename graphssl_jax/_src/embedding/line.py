@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.graph import Graph, require_graph
-from graphssl_jax._src.core.numerics import safe_rsqrt
-from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import safe_rsqrt
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding import sampled_sgd
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
 from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
 from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler

@@ -6,18 +6,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.construct import distances, neighbors
-from graphssl_jax._src.core import checks, solvers
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.components import component_roots
-from graphssl_jax._src.core.eigen import MAX_STEPS
-from graphssl_jax._src.core.eigen_inputs import matmul, positive_peak_signs, require_key, without_derivative
-from graphssl_jax._src.core.graph import Graph, require_undirected
-from graphssl_jax._src.core.numerics import inverse_power_of_two, safe_divide, take
-from graphssl_jax._src.core.operators import random_walk_laplacian
-from graphssl_jax._src.embedding.deflation import nontrivial_eigenpairs
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide, take
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.graph.components import component_roots
+from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.graph.operators import random_walk_laplacian
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.deflation import nontrivial_eigenpairs
+from graphssl_jax._src.linalg.eigen import MAX_STEPS
+from graphssl_jax._src.linalg.eigen_inputs import matmul, positive_peak_signs, require_key, without_derivative
+from graphssl_jax._src.neighbors import distances
+from graphssl_jax._src.neighbors import exact as neighbors
 
 MAX_POINTS = 10_000
 

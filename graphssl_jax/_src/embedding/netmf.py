@@ -7,19 +7,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks, solvers
-from graphssl_jax._src.core.components import component_roots
-from graphssl_jax._src.core.eigen import MAX_STEPS
-from graphssl_jax._src.core.eigen_inputs import matmul, require_key, without_derivative
-from graphssl_jax._src.core.graph import Graph, require_undirected
-from graphssl_jax._src.core.numerics import safe_divide, take
-from graphssl_jax._src.core.operators import degrees, transition
-from graphssl_jax._src.core.svd import require_svd_limits, singular_triplets
-from graphssl_jax._src.embedding.deflation import component_sums
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import safe_divide, take
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
+from graphssl_jax._src.graph.components import component_roots
+from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.graph.operators import degrees, transition
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.deflation import component_sums
+from graphssl_jax._src.linalg.eigen import MAX_STEPS
+from graphssl_jax._src.linalg.eigen_inputs import matmul, require_key, without_derivative
+from graphssl_jax._src.linalg.svd import require_svd_limits, singular_triplets
 
 _SPECTRUM_TOL = 0.02
 

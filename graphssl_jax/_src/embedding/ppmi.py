@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.eigen_inputs import without_derivative
-from graphssl_jax._src.core.graph import Graph, require_graph
-from graphssl_jax._src.core.numerics import safe_divide
-from graphssl_jax._src.core.operators import Operator, transition
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.embedding.inputs import as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.row_blocks import indicators, node_blocks
+from graphssl_jax._src.graph.graph import Graph, require_graph
+from graphssl_jax._src.graph.operators import Operator, transition
+from graphssl_jax._src.linalg.eigen_inputs import without_derivative
 
 
 @pytree_dataclass

@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base.pytree import pytree_dataclass
 
 
 @pytree_dataclass

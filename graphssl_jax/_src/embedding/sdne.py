@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import safe_divide
-from graphssl_jax._src.core.operators import Operator, degrees, edge_operator
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
 from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.operators import Operator, degrees, edge_operator
 from graphssl_jax._src.losses.autoencoder import sdne_loss
 
 

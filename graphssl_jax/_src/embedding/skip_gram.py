@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.graph import Graph, require_graph
-from graphssl_jax._src.core.operators import transition
-from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding import sampled_sgd, walk_batches
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.walk_batches import WalkBatch
+from graphssl_jax._src.graph.graph import Graph, require_graph
+from graphssl_jax._src.graph.operators import transition
 from graphssl_jax._src.losses.hierarchical import huffman_tree
 from graphssl_jax._src.sampling.negatives import negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler

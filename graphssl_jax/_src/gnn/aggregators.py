@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import jraph
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.numerics import by_row, safe_divide, take, take_or_zero
-from graphssl_jax._src.core.pytree import as_pytree
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import by_row, safe_divide, take, take_or_zero
+from graphssl_jax._src.base.pytree import as_pytree
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.inputs import AnyGraph, Edges
 

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks, solvers
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_undirected
-from graphssl_jax._src.core.solve import solve_columns
-from graphssl_jax._src.core.solvers import ConjugateGradient, Iteration, Solution, Solver
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.gnn.layers import smoothing
+from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.solve import solve_columns
+from graphssl_jax._src.linalg.solvers import ConjugateGradient, Iteration, Solution, Solver
 from graphssl_jax._src.sampling.neighborhoods import Block
 
 TEN_STEPS = Iteration(10)

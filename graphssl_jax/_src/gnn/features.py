@@ -11,15 +11,15 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_graph
-from graphssl_jax._src.core.layout import SparseLayout, sparse_layout
-from graphssl_jax._src.core.numerics import take
-from graphssl_jax._src.core.operators import degrees
-from graphssl_jax._src.core.product import Matrix, product
-from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.gnn.masks import require_rate, thin
+from graphssl_jax._src.graph.graph import Graph, require_graph
+from graphssl_jax._src.graph.layout import SparseLayout, sparse_layout
+from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.graph.product import Matrix, product
 
 _ROW_BY_ROW_COST = 8  # of an entry, against the product with all rows
 

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import by_row, safe_rsqrt, take
-from graphssl_jax._src.core.operators import edge_operator, scaled_weights
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import by_row, safe_rsqrt, take
 from graphssl_jax._src.gnn import features, inputs
 from graphssl_jax._src.gnn.aggregators import aggregate_max, aggregate_mean, edge_softmax
 from graphssl_jax._src.gnn.features import Features, SparseFeatures, project
 from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.gnn.masks import is_off, require_rate
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.operators import edge_operator, scaled_weights
 from graphssl_jax._src.sampling.neighborhoods import Block
 
 _ATTENTION_SLOPE = 0.2

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.sampling.bits import mix
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import mix
 
 _BITS_OF_ONE = 0x3F800000
 

@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
-from graphssl_jax._src.core import checks
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.features import project
 from graphssl_jax._src.gnn.inputs import AnyGraph

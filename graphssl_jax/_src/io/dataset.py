@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphssl_jax._src.construct.edges import Merge
-from graphssl_jax._src.core.graph import Graph
+from graphssl_jax._src.graph.edges import Merge
+from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.io.source import Path
 
 

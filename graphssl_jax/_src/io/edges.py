@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from graphssl_jax._src.construct.matrices import resolve_directed
+from graphssl_jax._src.graph.matrices import resolve_directed
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import EDGES, find_layout, lines
 from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names

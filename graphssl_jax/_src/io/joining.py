@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from graphssl_jax._src.construct.edges import Merge, from_edges
+from graphssl_jax._src.graph.edges import Merge, from_edges
 from graphssl_jax._src.io.names import as_text, look_alikes, number_names
 from graphssl_jax._src.io.parts import Edges, Features, Labels, Part
 from graphssl_jax._src.io.source import counted, shown

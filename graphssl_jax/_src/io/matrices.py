@@ -11,7 +11,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from graphssl_jax._src.core import checks
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.io.layout import LABELS, find_layout
 from graphssl_jax._src.io.names import as_column, compact
 from graphssl_jax._src.io.numbers import LARGEST

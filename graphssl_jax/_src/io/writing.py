@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphssl_jax._src.construct.editing import subgraph
-from graphssl_jax._src.construct.matrices import to_scipy
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_concrete_graph
+from graphssl_jax._src.auto.result import Classification
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.graph.editing import subgraph
+from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
+from graphssl_jax._src.graph.matrices import to_scipy
 from graphssl_jax._src.io.output import format_of, names_path, whole_file
 from graphssl_jax._src.io.source import Path, shown
 from graphssl_jax._src.io.spreadsheet import escape
 from graphssl_jax._src.propagation.scores import confidence
-from graphssl_jax._src.recipes.result import Classification
 
 LABEL_FORMATS = (".csv", ".tsv", ".txt", "")
 WORD2VEC_FORMATS = (".txt", ".emb", ".vec", ".w2v")

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
 
 
 def sdne_loss(

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 
 

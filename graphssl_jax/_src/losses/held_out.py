@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_graph
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.supervised import weighted_mean
-from graphssl_jax._src.propagation.pluggable import Propagate, as_distributions, log_probabilities, run_propagation
+from graphssl_jax._src.propagation.rules import Propagate, as_distributions, log_probabilities, run_propagation
 from graphssl_jax._src.propagation.scores import predict
 from graphssl_jax._src.propagation.spreading import label_spreading
 

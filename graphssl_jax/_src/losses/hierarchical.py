@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import take
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.losses.skip_gram import as_vectors, pair_weights
 from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 

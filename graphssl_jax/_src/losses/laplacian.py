@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, real_weights, require_graph, require_undirected
-from graphssl_jax._src.core.numerics import by_row, safe_rsqrt, take_or_zero
-from graphssl_jax._src.core.operators import degrees
-from graphssl_jax._src.core.pytree import pytree_dataclass
-from graphssl_jax._src.core.sharded_layout import ShardedLayout
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import by_row, safe_rsqrt, take_or_zero
+from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph, require_undirected
+from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.graph.sharded_layout import ShardedLayout
 from graphssl_jax._src.propagation.spreading import as_alpha
 
 

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_undirected
-from graphssl_jax._src.core.numerics import safe_divide
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.propagation.harmonic import harmonic
-from graphssl_jax._src.propagation.pluggable import Propagate, as_distributions, require_function, run_propagation
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation
+from graphssl_jax._src.propagation.rules import Propagate, as_distributions, require_function, run_propagation
 from graphssl_jax._src.propagation.spreading import label_spreading
 
 # Errors that cancel, or that come from far away, must not be blown up to full size.

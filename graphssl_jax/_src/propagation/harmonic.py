@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.components import component_roots
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import any_true
-from graphssl_jax._src.core.operators import adjacency, degrees
-from graphssl_jax._src.core.solve import map_values
-from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, Solver
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import any_true
+from graphssl_jax._src.graph.components import component_roots
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.operators import adjacency, degrees
+from graphssl_jax._src.linalg.laplacian import solve_on_nodes
+from graphssl_jax._src.linalg.solve import map_values
+from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, Solver
 from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
-from graphssl_jax._src.propagation.system import solve_on_nodes
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
 
 # How far a score may lie outside its targets' range, as a share of that range, and a row's sum from one.

@@ -12,15 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_graph
-from graphssl_jax._src.core.numerics import safe_divide
-from graphssl_jax._src.core.progress import progress_bar
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.progress import progress_bar
+from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.propagation.mbo import poisson_mbo
-from graphssl_jax._src.propagation.pluggable import Propagate, run_propagation
 from graphssl_jax._src.propagation.result import Propagation
+from graphssl_jax._src.propagation.rules import Propagate, run_propagation
 from graphssl_jax._src.propagation.spreading import label_spreading
 
 

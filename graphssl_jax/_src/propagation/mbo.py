@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.components import component_roots, component_sums
-from graphssl_jax._src.core.eigen_inputs import without_derivative
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import any_true, safe_divide
-from graphssl_jax._src.core.operators import degrees
-from graphssl_jax._src.core.solvers import DEFAULT_SOLVER, ConvergenceWarning, Solver
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import any_true, safe_divide
+from graphssl_jax._src.graph.components import component_roots, component_sums
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.linalg.eigen_inputs import without_derivative
+from graphssl_jax._src.linalg.heat import smoother
+from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, ConvergenceWarning, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
-from graphssl_jax._src.propagation.heat import smoother
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation, warn_if_missed
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows

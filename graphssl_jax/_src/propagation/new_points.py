@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.construct import distances, kernels
-from graphssl_jax._src.construct.distances import Metric
-from graphssl_jax._src.construct.kernels import Kernel, gaussian_kernel
-from graphssl_jax._src.construct.listed import Neighbors, as_indices
-from graphssl_jax._src.construct.neighbors import search
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import require_weights
-from graphssl_jax._src.core.numerics import safe_divide, take
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import safe_divide, take
+from graphssl_jax._src.graph.graph import require_weights
+from graphssl_jax._src.neighbors import distances, kernels
+from graphssl_jax._src.neighbors.distances import Metric
+from graphssl_jax._src.neighbors.exact import search
+from graphssl_jax._src.neighbors.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.neighbors.listed import Neighbors, as_indices
 from graphssl_jax._src.propagation.scores import refuse_whole_result
 
 

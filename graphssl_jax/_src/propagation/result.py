@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks, solvers
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import any_true
-from graphssl_jax._src.core.pytree import pytree_dataclass
-from graphssl_jax._src.core.solvers import Solution, Solver
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import any_true
+from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.solvers import Solution, Solver
 
 
 @pytree_dataclass

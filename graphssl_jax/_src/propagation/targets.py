@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.core import checks, solvers
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_undirected
-from graphssl_jax._src.core.numerics import take
-from graphssl_jax._src.core.solvers import Solver
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.propagation.scores import refuse_whole_result
 
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.core.graph import Graph
-from graphssl_jax._src.core.numerics import take
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.sampling.alias import Categorical, as_shape, categorical
 from graphssl_jax._src.sampling.pairs import Pairs, masked_pairs
 from graphssl_jax._src.sampling.rows import matrix_entries

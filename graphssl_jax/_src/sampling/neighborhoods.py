@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.graph import Graph, require_graph
-from graphssl_jax._src.core.numerics import take
-from graphssl_jax._src.core.operators import degrees
-from graphssl_jax._src.core.pytree import pytree_dataclass, static
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.graph.graph import Graph, require_graph
+from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
 

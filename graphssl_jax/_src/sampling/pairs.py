@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.checks import ArrayLike
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.pytree import pytree_dataclass
 
 
 @pytree_dataclass

@@ -10,13 +10,13 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from graphssl_jax._src.core import checks
-from graphssl_jax._src.core.graph import Graph, both_directions, require_graph
-from graphssl_jax._src.core.mesh import replicate, spans_processes
-from graphssl_jax._src.core.numerics import any_true, take
-from graphssl_jax._src.core.pytree import pytree_dataclass
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import Seeds, below, mix, stream_bits
+from graphssl_jax._src.base.mesh import replicate, spans_processes
+from graphssl_jax._src.base.numerics import any_true, take
+from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph, both_directions, require_graph
 from graphssl_jax._src.sampling.alias import AliasTable, alias_table
-from graphssl_jax._src.sampling.bits import Seeds, below, mix, stream_bits
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from graphssl_jax._src.core.numerics import any_true, take
-from graphssl_jax._src.sampling.bits import Seeds, stream_bits, unit_interval
+from graphssl_jax._src.base.bits import Seeds, stream_bits, unit_interval
+from graphssl_jax._src.base.numerics import any_true, take
 from graphssl_jax._src.sampling.rows import Rows
 
 # Enough for XLA to use several threads. Fewer lanes get more walks each, and so finish closer together.

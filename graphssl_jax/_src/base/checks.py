@@ -1,0 +1,139 @@
+"""Input checks: values when they are concrete, shapes always."""
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.base.mesh import as_automatic, spans_processes
+
+# Anything that `jnp.asarray` takes, nested lists included.
+ArrayLike = Any
+
+# Ids are int32, and shortest-path keys need one spare bit.
+MAX_NODES = 2**30 - 1
+MAX_EDGES = 2**30 - 1
+MAX_DENSE_NODES = 20_000
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether this process can read the values: none is traced, and none is split between processes."""
+    return not any(isinstance(leaf, jax.core.Tracer) or spans_processes(leaf) for leaf in jax.tree.leaves(trees))
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether a transform is at work. Unlike `not is_concrete`, this is false for values split between processes."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_array(value: ArrayLike) -> Any:
+    """Returns an array without moving it to a device, which would narrow 64-bit values."""
+    if isinstance(value, jax.Array):
+        return as_automatic(value)
+    return np.asarray(value) if isinstance(value, np.ndarray) or is_concrete(value) else jnp.asarray(value)
+
+
+def require(name: str, value: ArrayLike, is_valid: Callable[[np.ndarray], Any], rule: str) -> None:
+    """Raises on the first entry of a concrete `value` that breaks `rule`."""
+    if not is_concrete(value):
+        return
+    host = np.asarray(value)
+    valid = np.asarray(is_valid(host))
+    if not valid.all():
+        index = tuple(int(i) for i in np.unravel_index(np.argmin(valid), valid.shape))
+        place = str(list(index)) if index else ""
+        raise ValueError(f"{name}{place} is {host[index]}, but {rule}.")
+
+
+def require_shape(name: str, value: Any, shape: tuple[Any, ...], meaning: str) -> None:
+    """Checks a shape, in which `None` is any size and `...` any further axes."""
+    try:
+        chex.assert_shape(value, shape)
+    except AssertionError:
+        sizes = ", ".join({None: "any", ...: "..."}.get(size, str(size)) for size in shape)
+        raise ValueError(f"{name} has shape {value.shape}, but must have shape [{sizes}]: {meaning}.") from None
+
+
+def require_positive(name: str, value: ArrayLike) -> None:
+    require(name, value, lambda v: np.isfinite(v) & (v > 0), "it must be positive and finite")
+
+
+def require_dense_size(what: str, num_nodes: int, remedy: str) -> None:
+    if num_nodes > MAX_DENSE_NODES:
+        raise ValueError(
+            f"{what} holds {num_nodes:,} x {num_nodes:,} arrays of {4e-9 * num_nodes**2:,.1f} GB each, "
+            f"and is limited to {MAX_DENSE_NODES:,} nodes. {remedy}."
+        )
+
+
+def require_edge_count(name: str, count: int, remedy: str) -> None:
+    if count > MAX_EDGES:
+        raise ValueError(
+            f"{name} is {count:,}, but 32-bit ids allow at most {MAX_EDGES:,}. "
+            f"Their list alone would take {12e-9 * count:,.1f} GB. {remedy}."
+        )
+
+
+def as_node_count(value: Any, *, minimum: int = 1) -> int:
+    count = as_size("num_nodes", value, minimum=minimum, maximum=sys.maxsize)
+    if count > MAX_NODES:
+        raise ValueError(
+            f"num_nodes is {count:,}, but 32-bit ids allow at most {MAX_NODES:,}. A number for each would take "
+            f"{4e-9 * count:,.1f} GB. If the ids have gaps, renumber them with np.unique(ids, return_inverse=True)."
+        )
+    return count
+
+
+def as_size(name: str, value: Any, *, minimum: int = 1, maximum: int = 2**31 - 1) -> int:
+    """Returns a count that fixes a shape, and so cannot be traced."""
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} is {value!r}, but it must be an integer, and static under jit.") from None
+    if not minimum <= size <= maximum:
+        bound = f"at least {minimum}" if size < minimum else f"at most {maximum:,}"
+        raise ValueError(f"{name} is {size}, but it must be {bound}.")
+    return size
+
+
+def as_float(name: str, value: ArrayLike) -> Array:
+    """Returns a real array of at least float32. Integers take JAX's default float."""
+    array = as_array(value)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        dtype = jnp.float64 if array.dtype == jnp.float64 else jnp.float32
+        return jnp.asarray(array, jax.dtypes.canonicalize_dtype(dtype))
+    if jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool:
+        return jnp.asarray(array, float)
+    hint = " Convert a sparse matrix with .toarray()." if hasattr(value, "toarray") else ""
+    raise ValueError(f"{name} has dtype {array.dtype}, but must be an array of real numbers.{hint}")
+
+
+def as_finite(name: str, value: ArrayLike) -> Array:
+    array = as_float(name, value)
+    require(name, array, np.isfinite, f"it must be finite in {array.dtype}; drop, impute or rescale such values")
+    return array
+
+
+def as_ids(name: str, value: ArrayLike, *, stop: int, start: int = 0) -> Any:
+    """Returns int32 ids in `[start, stop)`, checked before JAX can narrow or clamp them."""
+    ids = as_array(value)
+    if ids.size and not jnp.issubdtype(ids.dtype, jnp.integer):
+        raise ValueError(f"{name} has dtype {ids.dtype}, but must hold integers.")
+    require(name, ids, lambda v: (v >= start) & (v < stop), f"it must be from {start} to {stop - 1}")
+    if is_concrete(ids):
+        return np.asarray(ids, np.int32)
+    # Traced ids cannot be checked, but must not wrap into range when they are narrowed.
+    return (ids.clip(-1, stop) if ids.dtype == np.int64 else ids).astype(jnp.int32)
+
+
+def as_mask(name: str, value: ArrayLike, size: int) -> Array:
+    mask = as_array(value)
+    require_shape(name, mask, (size,), "one boolean for each node, not a list of node ids")
+    require(name, mask, lambda v: (v == 0) | (v == 1), "it must be True or False")
+    return jnp.asarray(mask, bool)

@@ -1,0 +1,185 @@
+"""The graph pytree."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.mesh import require_automatic_context, spans_processes, split_rows
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.graph.layout import Layout, sparse_layout
+from graphssl_jax._src.graph.sharded_layout import ShardedLayout
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@pytree_dataclass
+class Graph:
+    """A weighted graph. Build one with `from_edges`, `knn_graph` or their siblings.
+
+    `A[i, j]` is the weight of the edge from i to j. An undirected edge is stored once, smaller id
+    first, so it has one weight and one gradient. Padding edges point at `num_nodes`.
+
+    Attributes:
+        senders: `int32[E]`.
+        receivers: `int32[E]`.
+        weights: `float[E]`, not negative.
+        node_mask: `bool[n]`, false for padding nodes.
+        overflow: `bool[]`, true if a capped search left edges out.
+        num_nodes: n, padding included. Static.
+        directed: Static.
+    """
+
+    senders: Array
+    receivers: Array
+    weights: Array
+    node_mask: Array
+    overflow: Array
+    # Of A and, if the graph is directed, of its transpose.
+    _layouts: tuple[Layout, ...]
+    num_nodes: int = static()
+    directed: bool = static()
+
+    @property
+    def num_edges(self) -> int:
+        """E, padding included."""
+        return self.senders.shape[-1]
+
+    @property
+    def edge_mask(self) -> Array:
+        """`bool[E]`, false for padding edges."""
+        return self.senders < self.num_nodes
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The mesh that `shard` split the graph over, with an automatic axis; otherwise `None`."""
+        layout = self._layouts[0]
+        return layout.mesh if isinstance(layout, ShardedLayout) else None
+
+    def with_weights(self, weights: ArrayLike) -> "Graph":
+        """Returns the same edges with new `weights[E]`, in the order of `senders`. Nothing is rebuilt.
+
+        For a sharded graph, the padding edges that `shard` appended may be left out.
+        """
+        weights, layout = checks.as_float("weights", weights), self._layouts[0]
+        if isinstance(layout, ShardedLayout) and weights.shape in ((layout.num_given_edges,), (self.num_edges,)):
+            weights = split_rows(jnp.pad(weights, (0, self.num_edges - len(weights))), layout.mesh)
+        checks.require_shape("weights", weights, self.senders.shape, "one for each of graph.senders")
+        if checks.is_concrete(weights, self.senders):
+            require_weights("weights", np.where(np.asarray(self.senders) < self.num_nodes, weights, 0))
+        return dataclasses.replace(self, weights=weights)
+
+    def __repr__(self) -> str:
+        shape = getattr(self.senders, "shape", None)
+        edges = shape[-1] if shape else self.senders
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={edges}, directed={self.directed})"
+
+
+def require_weights(name: str, weights: ArrayLike) -> None:
+    rule = "weights must be finite and not negative; clip similarities at zero or pass them through a kernel"
+    checks.require(name, weights, lambda w: np.isfinite(w) & (w >= 0), rule)
+
+
+def require_graph(graph: Graph) -> None:
+    if not isinstance(graph, Graph):
+        kind = "is an array" if isinstance(graph, jax.Array) else f"has type {type(graph).__name__}"
+        if type(graph).__name__ == "Graph":
+            kind = f"is from {type(graph).__module__}"
+        raise TypeError(
+            f"graph {kind}, but must be a Graph. "
+            "Make one with knn_graph, from_edges, from_scipy, from_dense, from_networkx or from_jraph."
+        )
+    if graph.senders.ndim != 1:
+        raise ValueError("graph is a stack of graphs, but this function takes one. Map it with jax.vmap.")
+    if graph.mesh is not None:
+        require_automatic_context()
+
+
+def checks_graph(jitted: Function) -> Function:
+    """Checks a jitted function's first argument before `jit` can trace or refuse it, and so hide its type."""
+
+    @functools.wraps(jitted)
+    def checked(graph: Graph, *args: Any, **options: Any) -> Any:
+        require_graph(graph)
+        return jitted(graph, *args, **options)
+
+    return cast(Function, checked)
+
+
+def require_one_process(graph: Graph, work: str) -> None:
+    if spans_processes(graph.senders):
+        raise ValueError(
+            f"{work} needs the whole graph in one process, but graph is sharded over several. Do it before shard."
+        )
+
+
+def require_concrete_graph(graph: Graph, function: str) -> None:
+    require_graph(graph)
+    require_one_process(graph, function)
+    if not checks.is_concrete(graph):
+        raise TypeError(f"{function} cannot be traced. Call it outside jit, vmap and grad.")
+
+
+def require_undirected(graph: Graph, method: str) -> None:
+    require_graph(graph)
+    if graph.directed:
+        raise ValueError(f"{method} needs an undirected graph, but graph is directed. Pass symmetrize(graph).")
+
+
+def real_weights(graph: Graph) -> Array:
+    """Returns the weights with zeros in the padding slots, whatever those held."""
+    return jnp.where(graph.edge_mask, graph.weights, 0)
+
+
+def assemble(senders: Any, receivers: Any, weights: Any, *, num_nodes: int, directed: bool, fitted: bool) -> Graph:
+    """Makes a graph from distinct edges. `fitted` lets concrete edges decide the layout's sizes."""
+    if checks.is_concrete(senders, receivers):
+        layouts = _layouts(np.asarray(senders), np.asarray(receivers), num_nodes, directed, fitted)
+    else:
+        layouts = _traced_layouts(senders, receivers, num_nodes, directed, False)
+    return with_layouts(senders, receivers, weights, layouts, num_nodes=num_nodes)
+
+
+def with_layouts(senders: Any, receivers: Any, weights: Any, layouts: tuple[Layout, ...], *, num_nodes: int) -> Graph:
+    return Graph(
+        senders=jnp.asarray(senders),
+        receivers=jnp.asarray(receivers),
+        weights=jnp.asarray(weights),
+        node_mask=jnp.asarray(np.ones(num_nodes, bool)),
+        overflow=jnp.asarray(np.False_),
+        _layouts=layouts,
+        num_nodes=num_nodes,
+        directed=len(layouts) == 2,
+    )
+
+
+def both_directions(senders: Any, receivers: Any, num_nodes: int) -> tuple[Any, Any, Any]:
+    """Returns the row, column and edge of every entry of a symmetric A. A loop's twin is padding."""
+    xp: Any = np if isinstance(senders, np.ndarray) else jnp
+    loop = senders == receivers
+    rows = xp.concatenate([senders, xp.where(loop, num_nodes, receivers)])
+    columns = xp.concatenate([receivers, xp.where(loop, num_nodes, senders)])
+    return rows, columns, xp.tile(xp.arange(len(senders), dtype="int32"), 2)
+
+
+def _layouts(senders: Any, receivers: Any, num_nodes: int, directed: bool, fitted: bool) -> tuple[Layout, ...]:
+    if directed:
+        xp: Any = np if isinstance(senders, np.ndarray) else jnp
+        edges = xp.arange(len(senders), dtype="int32")
+        matrices = [(senders, receivers, edges), (receivers, senders, edges)]
+    else:
+        matrices = [both_directions(senders, receivers, num_nodes)]
+    return tuple(
+        sparse_layout(*entries, num_nodes=num_nodes, num_edges=len(senders), fitted=fitted) for entries in matrices
+    )
+
+
+_traced_layouts = jax.jit(_layouts, static_argnums=(2, 3, 4))

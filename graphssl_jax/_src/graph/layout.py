@@ -1,0 +1,261 @@
+"""How a matrix is arranged in memory for fast products.
+
+A layout holds only indices. `place` copies edge weights into its slots, so gradients reach the
+weights through a gather, and the other methods work on those placed values. Values may have further
+axes, such as attention heads, which then multiply the middle axes of `x[n, ..., C]` one by one.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.base.numerics import by_row, take, take_or_zero
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.tuning import tuning
+
+# The cost of a missing edge in `min_plus`. Twice this still fits in int32.
+UNREACHABLE = 2**30 - 1
+
+_CHUNK_WIDTHS = (4, 8, 16)
+_MAX_UNROLLED_SUM = 16
+_MIN_BLOCK = 2048
+_MAX_BLOCKS = 32
+
+# The head's width, a chunk's width, the chunks in a block, and the number of blocks.
+Sizes = tuple[int, int, int, int]
+
+
+class Layout(Protocol):
+    @property
+    def num_rows(self) -> int: ...
+
+    def oriented(self, num_edges: int, *, transposed: bool) -> "Layout":
+        """Unties a symmetric layout: edge e becomes `num_edges + e` above the diagonal, or below if `transposed`."""
+
+    def place(self, weights: Array, diagonal: Array | None = None) -> Any:
+        """Returns the matrix's values, from one weight an edge and an optional extra diagonal."""
+
+    def multiply(self, values: Any, x: Array) -> Array:
+        """Returns the product with `x[n, C]`."""
+
+    def outer(self, left: Array, right: Array) -> Any:
+        """Returns `left @ right.T` at the slots, the diagonal's last: `multiply` transposed in its values."""
+
+    def min_plus(self, gains: Any, keys: Array) -> Array:
+        """Returns `min(keys[i], keys[j] + cost[i, j])` over j, given placed `UNREACHABLE - cost`."""
+
+
+@pytree_dataclass
+class DenseLayout:
+    """A full matrix. `edges[i, j]` is an entry's edge, or the number of edges for none."""
+
+    edges: Array
+
+    @property
+    def num_rows(self) -> int:
+        return self.edges.shape[-2]
+
+    def oriented(self, num_edges: int, *, transposed: bool) -> "DenseLayout":
+        ids = jnp.arange(self.num_rows)
+        return DenseLayout(oriented_edges(self.edges, ids, ids, num_edges, transposed))
+
+    def place(self, weights: Array, diagonal: Array | None = None) -> Array:
+        values = take_or_zero(weights, self.edges)
+        return values if diagonal is None else values + jnp.diag(diagonal)
+
+    def multiply(self, values: Array, x: Array) -> Array:
+        if values.ndim == 2:
+            return jnp.matmul(values, x, precision="highest")
+        return jnp.einsum("ij...,j...c->i...c", values, x, precision="highest")
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return jnp.einsum("i...c,j...c->ij...", left, right, precision="highest")
+
+    def min_plus(self, gains: Array, keys: Array) -> Array:
+        return jnp.minimum(keys, (keys + (UNREACHABLE - gains)).min(axis=1))
+
+
+class Slots(NamedTuple):
+    head: Array
+    tail: Array
+    diagonal: Array | None
+
+
+@pytree_dataclass
+class SparseLayout:
+    """Each row's first entries in a rectangle (the head), and the rest in short chunks (the tail).
+
+    The head needs no scatter, and the tail one for each chunk rather than each entry. An empty
+    slot reads its own row with a value of zero. Where the tail's size was fixed before the degrees
+    were known, it is cut into `num_blocks`, and a product visits only the `used_blocks` first.
+    """
+
+    head_columns: Array  # [n, head width]
+    head_edges: Array
+    tail_columns: Array  # [chunks, chunk width]
+    tail_edges: Array
+    tail_rows: Array  # [chunks], ascending; n for an unused chunk
+    used_blocks: Array
+    num_blocks: int = static()
+
+    @property
+    def num_rows(self) -> int:
+        return self.head_columns.shape[-2]
+
+    @property
+    def entries(self) -> Slots:
+        """Each slot's edge, arranged like placed values."""
+        return Slots(self.head_edges, self.tail_edges, None)
+
+    def oriented(self, num_edges: int, *, transposed: bool) -> "SparseLayout":
+        head = oriented_edges(self.head_edges, jnp.arange(self.num_rows), self.head_columns, num_edges, transposed)
+        tail = oriented_edges(self.tail_edges, self.tail_rows, self.tail_columns, num_edges, transposed)
+        return dataclasses.replace(self, head_edges=head, tail_edges=tail)
+
+    def place(self, weights: Array, diagonal: Array | None = None) -> Slots:
+        return Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)
+
+    def multiply(self, values: Slots, x: Array) -> Array:
+        def row_sums(columns: Array, slots: Array) -> Array:
+            # Written out one gather at a time, because XLA then fuses them into a single loop.
+            terms = (by_row(slots[:, j], x) * take(x, columns[:, j]) for j in range(columns.shape[1]))
+            return functools.reduce(jnp.add, terms)
+
+        head = row_sums(self.head_columns, values.head)
+        if values.diagonal is not None:
+            head += by_row(values.diagonal, x) * x
+        return self._fold_tail(head, values.tail, row_sums, "add")
+
+    def outer(self, left: Array, right: Array) -> Slots:
+        def row_products(rows: Array, columns: Array) -> Array:
+            if rows.ndim == 2 or rows.shape[-1] > _MAX_UNROLLED_SUM:
+                return (rows[:, None] * take(right, columns)).sum(axis=-1)
+            # XLA would store the gathered rows, and is slow to reduce a short last axis.
+            terms = (rows[:, None, ..., c] * take(right[..., c], columns) for c in range(rows.shape[-1]))
+            return functools.reduce(jnp.add, terms)
+
+        tail = row_products(take_or_zero(left, self.tail_rows), self.tail_columns)
+        diagonal = (left * right).sum(axis=-1) if len(left) == len(right) else None
+        return Slots(row_products(left, self.head_columns), tail, diagonal)
+
+    def min_plus(self, gains: Slots, keys: Array) -> Array:
+        return self.lower_bounds(keys, gains, keys)
+
+    def lower_bounds(self, bounds: Array, gains: Slots, keys: Array) -> Array:
+        """Returns `min(bounds[i], keys[j] + cost[i, j])` over j: `min_plus` for a matrix of any shape."""
+
+        def row_minima(columns: Array, slots: Array) -> Array:
+            return (take(keys, columns) + (UNREACHABLE - slots)).min(axis=1)
+
+        head = jnp.minimum(bounds, row_minima(self.head_columns, gains.head))
+        return self._fold_tail(head, gains.tail, row_minima, "min")
+
+    def _fold_tail(self, head: Array, values: Array, reduce: Callable[[Array, Array], Array], scatter: str) -> Array:
+        def fold(total: Array, rows: Array, columns: Array, slots: Array) -> Array:
+            update = getattr(total.at[rows], scatter)
+            return update(reduce(columns, slots), mode="drop", indices_are_sorted=True, wrap_negative_indices=False)
+
+        tail = (self.tail_rows, self.tail_columns, values)
+        if self.num_blocks == 1:
+            return fold(head, *tail)
+        size = len(self.tail_rows) // self.num_blocks
+
+        def fold_block(block: Array, total: Array) -> Array:
+            return fold(total, *(lax.dynamic_slice_in_dim(part, block * size, size) for part in tail))
+
+        return lax.fori_loop(jnp.int32(0), self.used_blocks, fold_block, head)
+
+
+def oriented_edges(edges: Array, rows: Array, columns: Array, num_edges: int, transposed: bool) -> Array:
+    is_twin = rows[:, None] > columns if transposed else rows[:, None] < columns
+    return jnp.where(is_twin | (edges == num_edges), edges + num_edges, edges)
+
+
+def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_edges: int, fitted: bool) -> SparseLayout:
+    """Lays out matrix entries, given as NumPy or JAX arrays. Entries in row `num_nodes` are padding.
+
+    A `fitted` layout takes its sizes from the degrees, which must be concrete. Otherwise they follow
+    from the shapes alone. The matrix may have any number of columns.
+    """
+    sizes = fitted_sizes if fitted else lambda _: _worst_case_sizes(num_nodes, len(rows))
+    return jax.tree.map(jnp.asarray, arrange(rows, columns, edges, num_nodes, num_edges, sizes))
+
+
+def arrange(
+    rows: Any, columns: Any, edges: Any, num_nodes: int, num_edges: int, sizes: Callable[[Any], Sizes]
+) -> SparseLayout:
+    """`sparse_layout` with any `sizes(degrees)`. NumPy entries give a layout of NumPy arrays."""
+    xp: Any = np if isinstance(rows, np.ndarray) else jnp
+    num_entries = len(rows)
+    rows, order = _sorted_stably(rows)
+    offsets = xp.searchsorted(rows, xp.arange(num_nodes + 1, dtype=rows.dtype)).astype("int32")
+    columns = xp.append(columns[order], np.int32(0))
+    edges = xp.append(edges[order], np.int32(num_edges))
+    degrees = xp.diff(offsets)
+
+    head_width, chunk_width, block_size, num_blocks = sizes(degrees)
+
+    def fill(owners: Any, starts: Any, stops: Any, width: int) -> tuple[Any, Any]:
+        entries = starts[:, None] + xp.arange(width, dtype="int32")
+        used = entries < stops[:, None]
+        entries = xp.where(used, entries, num_entries)
+        return xp.where(used, columns[entries], owners[:, None]), edges[entries]
+
+    head = fill(xp.arange(num_nodes, dtype="int32"), offsets[:-1], offsets[1:], head_width)
+    chunks_per_row = count_chunks(degrees, head_width, chunk_width)
+    chunk_stops = xp.cumsum(chunks_per_row, dtype="int32")
+    chunks = xp.arange(block_size * num_blocks, dtype="int32")
+    tail_rows = xp.searchsorted(chunk_stops, chunks, side="right").astype("int32")
+    owners = xp.minimum(tail_rows, num_nodes - 1)
+    rank = chunks - (chunk_stops - chunks_per_row)[owners]
+    tail = fill(owners, offsets[owners] + head_width + rank * chunk_width, offsets[owners + 1], chunk_width)
+    used_blocks = -(-chunk_stops[-1] // block_size)
+    return SparseLayout(*head, *tail, tail_rows, used_blocks, num_blocks)
+
+
+def _sorted_stably(rows: Any) -> tuple[Any, Any]:
+    """Returns the rows in order, and where each stood."""
+    if not isinstance(rows, np.ndarray):
+        return lax.sort_key_val(rows, jnp.arange(len(rows), dtype=jnp.int32))
+    # NumPy sorts plain numbers with vector instructions, several times as fast as a stable `argsort`.
+    keys = rows.astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(len(rows), dtype=np.uint32)
+    keys.sort()
+    order = keys.astype(np.int32)
+    keys >>= 32
+    return keys.astype(rows.dtype), order
+
+
+def count_chunks(degrees: Any, head_width: int, chunk_width: int) -> Any:
+    return -(-(degrees - head_width).clip(min=0) // chunk_width)
+
+
+def fitted_sizes(degrees: np.ndarray) -> Sizes:
+    distinct, counts = np.unique(degrees, return_counts=True)
+    options = []
+    for head_width in range(1, tuning().max_head_width + 1):
+        for chunk_width in _CHUNK_WIDTHS:
+            chunks = int(counts @ count_chunks(distinct, head_width, chunk_width))
+            cost = len(degrees) * head_width + chunks * (chunk_width + tuning().scatter_cost)
+            options.append((cost, head_width, chunk_width, chunks))
+    _, head_width, chunk_width, chunks = min(options)
+    # Two chunks at least: XLA turns a scatter of one into a slice, and then fuses successive
+    # products into one another, at a cost that is exponential in their number.
+    return head_width, chunk_width, max(chunks, 2), 1
+
+
+def _worst_case_sizes(num_nodes: int, num_entries: int) -> Sizes:
+    # A kNN graph has room for 2k entries a row and fills about 1.5k of them.
+    head_width = int(np.clip(round(0.7 * num_entries / num_nodes), 3, tuning().max_head_width))
+    chunk_width = 8 if head_width >= 7 else 4
+    # With head_width >= chunk_width - 1, a row needs at most degree / chunk_width chunks.
+    capacity = max(num_entries // chunk_width, 2)
+    num_blocks = int(np.clip(capacity // _MIN_BLOCK, 1, _MAX_BLOCKS))
+    return head_width, chunk_width, -(-capacity // num_blocks), num_blocks

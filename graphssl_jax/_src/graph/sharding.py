@@ -1,0 +1,129 @@
+"""Graphs that are split over devices and processes."""
+
+import zlib
+from collections.abc import Sequence
+from typing import get_args
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.mesh import as_mesh
+from graphssl_jax._src.graph.edges import Merge, group_edges, merged_in_place
+from graphssl_jax._src.graph.graph import Graph, both_directions, require_concrete_graph
+from graphssl_jax._src.graph.hosts import Hosts
+from graphssl_jax._src.graph.partition import padded_edge_count, partition
+
+_MERGES = get_args(Merge)
+
+
+def shard(graph: Graph, mesh: Mesh, *, partial: bool = False, merge: Merge = "mean") -> Graph:
+    """Splits a graph over a mesh, so that the functions which take it run on all its devices. Cannot be traced.
+
+    Each of D devices gets 1/D of the edges and a run of ⌈n/D⌉ nodes. Nodes keep their ids and edges
+    their order, with padding edges at the end. Node arrays need no preparation, and results have n rows.
+    To differentiate by the weights, call `with_weights` on the sharded graph. Results lie on `graph.mesh`,
+    which is `mesh` with an automatic axis. Shard last: editing a sharded graph gives one that is not sharded.
+
+    Args:
+        graph: Any graph. Under `jax.distributed`, every process of the mesh makes this call.
+        mesh: With one axis, explicit or automatic.
+        partial: Whether each process gives only some of the edges, on the same nodes. The edges then
+            stand in the order of the processes. If false, all must give the same graph.
+        merge: How the weights combine of an edge that several processes give: "mean", "sum" or "max".
+            Its first slot gets the result, and the others become padding.
+
+    >>> mesh = jax.make_mesh((jax.device_count(),), ("nodes",))
+    >>> graph = gs.shard(gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3), mesh)
+    >>> (gs.adjacency(graph) @ jnp.array([1.0, 10.0, 100.0])).tolist()
+    [10.0, 301.0, 30.0]
+    """
+    require_concrete_graph(graph, "shard")
+    # Under jit even a new constant is traced.
+    if checks.is_traced(jax.device_put(0)):
+        raise TypeError("shard cannot be traced. Call it outside jit, and pass the sharded graph in.")
+    if merge not in _MERGES:
+        raise ValueError(f"merge is {merge!r}, but it must be 'mean', 'sum' or 'max'.")
+    hosts, num_nodes = Hosts(as_mesh(mesh)), graph.num_nodes
+    _require_agreement(hosts, graph, partial, merge)
+    counts = hosts.gather(graph.num_edges) if partial else np.array([graph.num_edges])
+    num_given = int(counts.sum())
+    num_edges = padded_edge_count(num_given, mesh.size)
+    checks.require_edge_count(
+        "the number of edges", num_edges, "Give each edge in one process only, or drop the lightest"
+    )
+
+    per_device = num_edges // mesh.size
+    slots = np.arange(graph.num_edges, dtype=np.int32) + np.int32(counts[: hosts.rank].sum() if partial else 0)
+    edges: Sequence[np.ndarray] = [slots, *map(np.asarray, (graph.senders, graph.receivers, graph.weights))]
+    if partial and hosts.count > 1:
+        edges = _merge_repeats(hosts, edges, num_nodes, merge)
+        edges = hosts.send(hosts.owners[edges[0] // per_device], *edges)
+    else:
+        is_own = hosts.owners[slots // per_device] == hosts.rank
+        edges = [values[is_own] for values in edges]
+    slots, senders, receivers, weights = edges
+    own_slots = np.searchsorted(hosts.own_devices, slots // per_device) * per_device + slots % per_device
+
+    def split(values: np.ndarray, padding: int) -> jax.Array:
+        parts = np.full((len(hosts.own_devices), per_device), padding, values.dtype)
+        parts.ravel()[own_slots] = values
+        return hosts.join(list(parts))
+
+    if graph.directed:
+        matrices = [(senders, receivers, slots), (receivers, senders, slots)]
+    else:
+        matrices = [(*both_directions(senders, receivers, num_nodes)[:2], np.tile(slots, 2))]
+    return Graph(
+        senders=split(senders, num_nodes),
+        receivers=split(receivers, num_nodes),
+        weights=split(weights, 0),
+        node_mask=_from_whole(hosts.mesh, np.asarray(graph.node_mask)),
+        overflow=_from_whole(hosts.mesh, np.asarray(hosts.gather(graph.overflow).any())),
+        _layouts=tuple(partition(hosts, *m, num_nodes=num_nodes, num_given_edges=num_given) for m in matrices),
+        num_nodes=num_nodes,
+        directed=graph.directed,
+    )
+
+
+def _require_agreement(hosts: Hosts, graph: Graph, partial: bool, merge: Merge) -> None:
+    """Raises in every process at once, since one that raised alone would leave the others waiting."""
+    if hosts.count == 1:
+        return
+
+    def checksum(*arrays: jax.Array) -> int:
+        return sum(zlib.crc32(np.ascontiguousarray(array).data) for array in arrays) % 2**31
+
+    facts = {
+        "partial": partial,
+        "merge": _MERGES.index(merge),
+        "num_nodes": graph.num_nodes,
+        "directed": graph.directed,
+        "the weights' dtype": graph.weights.dtype.itemsize,
+        "node_mask": checksum(graph.node_mask),
+        "the edges": 0 if partial else checksum(graph.senders, graph.receivers, graph.weights),
+    }
+    for name, values in zip(facts, hosts.gather(list(facts.values())).T, strict=True):
+        if (values != values[0]).any():
+            remedy = "If each gives its own part, pass partial=True" if name == "the edges" else "Make them agree"
+            raise ValueError(f"The processes that call shard differ in {name}. {remedy}.")
+
+
+def _merge_repeats(hosts: Hosts, edges: Sequence[np.ndarray], num_nodes: int, merge: Merge) -> list[np.ndarray]:
+    """Brings an edge's repeats together in one process, and keeps the first with their merged weight."""
+    slots, senders, receivers, weights = hosts.send((edges[1] + edges[2]) % hosts.count, *edges)
+    _, _, first = group_edges(senders, receivers, num_nodes=num_nodes, directed=True)
+    counts = np.bincount(first, minlength=len(first))
+    if merge == "mean":
+        weights, merge = weights / counts[first].astype(weights.dtype), "sum"
+    weights = merged_in_place(senders, receivers, weights, num_nodes=num_nodes, merge=merge)
+    kept = (counts > 0) & (senders < num_nodes)
+    return [values[kept] for values in (slots, senders, receivers, weights)]
+
+
+def _from_whole(mesh: Mesh, values: np.ndarray) -> jax.Array:
+    """Splits an array that every process has, or copies it to all devices if they do not divide it."""
+    divides = values.ndim > 0 and len(values) % mesh.size == 0
+    sharding = NamedSharding(mesh, PartitionSpec(*mesh.axis_names) if divides else PartitionSpec())
+    return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])

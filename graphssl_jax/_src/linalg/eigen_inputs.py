@@ -1,0 +1,92 @@
+"""What the eigensolver and the SVD ask of their inputs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.graph.operators import Operator
+from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
+
+
+def matmul(left: Array, right: Array) -> Array:
+    return jnp.matmul(left, right, precision="highest")
+
+
+def require_key(key: Any) -> None:
+    """The dense routines draw nothing, so a seed in a key's place would otherwise fail only on a large matrix."""
+    is_array = isinstance(key, jax.Array | np.ndarray)
+    if not (is_array and (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or (key.dtype == np.uint32 and key.ndim))):
+        kind = f"has dtype {key.dtype}" if is_array else f"has type {type(key).__name__}"
+        raise TypeError(f"key {kind}, but must be a PRNG key, such as jax.random.key(0).")
+
+
+def as_linear_map(matvec: Any, size: int | None) -> tuple[LinearMap, int]:
+    """Returns an operator, a dense matrix or a function as a function, and its number of columns."""
+    if isinstance(matvec, jax.Array | np.ndarray):
+        matrix = checks.as_finite("matvec", matvec)
+        checks.require_shape("matvec", matrix, (None, size), "a matrix")
+        return Partial(matmul, matrix), matrix.shape[1]
+    if not callable(matvec):
+        raise TypeError(
+            f"matvec has type {type(matvec).__name__}, but must be a function, an array or an Operator, "
+            "such as adjacency(graph)."
+        )
+    if size is None and not isinstance(matvec, Operator):
+        raise ValueError("matvec is a function, so pass size=, the number of rows that it takes.")
+    return matvec, checks.as_size("size", matvec.shape[1] if size is None else size)
+
+
+def image_of(matvec: LinearMap, size: int) -> jax.ShapeDtypeStruct:
+    """Returns the shape and dtype of a product with two columns."""
+    image = jax.eval_shape(lambda x: matvec(x), jax.ShapeDtypeStruct((size, 2), jnp.float32))
+    checks.require_shape("matvec(x), for x of two columns,", image, (None, 2), "a column for each of x")
+    return jax.ShapeDtypeStruct(image.shape, jnp.promote_types(image.dtype, jnp.float32))
+
+
+def compiled_once(*functions: LinearMap | None) -> bool:
+    """Whether the functions are pytrees, which a jitted function can take as arguments."""
+    return all(isinstance(function, Operator | Partial | None) for function in functions)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def without_derivative(name: str, value: Array) -> Array:
+    """Returns `value`, and refuses to be differentiated."""
+    return value
+
+
+@without_derivative.defjvp
+def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
+    raise TypeError(
+        f"{name} cannot be differentiated. Pass its inputs through jax.lax.stop_gradient, or use "
+        "laplacian_loss or label_spreading, which have derivatives by the graph's weights."
+    )
+
+
+def refusing_derivatives(name: str, matvec: LinearMap, dtype: Any) -> Callable[[Array], Array]:
+    return lambda x: without_derivative(name, matvec(x).astype(dtype))
+
+
+def positive_peak_signs(vectors: Array) -> Array:
+    """Returns the signs that make each column's largest entry positive, so that keys agree on signs."""
+    return jnp.where(vectors.max(axis=0) < -vectors.min(axis=0), -1, 1).astype(vectors.dtype)
+
+
+def random_block(key: Array, size: int, width: int, dtype: Any) -> Array:
+    """Returns starting vectors, `[size, width]`. A byte for each entry is enough, and four times as fast."""
+    words = jax.random.bits(key, (size, -(-width // 4)), jnp.uint32)
+    return (jax.lax.bitcast_convert_type(words, jnp.int8).reshape(size, -1)[:, :width].astype(dtype) + 0.5) / 128
+
+
+def unit_scale(key: Array, matvec: LinearMap, size: int, dtype: Any) -> Array:
+    """Returns an exact factor that brings the matrix near one, so that squares neither overflow nor vanish."""
+    probe = jax.random.uniform(key, (size, 1), dtype, -1, 1)
+    largest = abs(matvec(probe)).max()
+    return jnp.where(largest > 0, inverse_power_of_two(largest), 1)

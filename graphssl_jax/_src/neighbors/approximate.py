@@ -1,0 +1,92 @@
+"""Approximate nearest neighbours."""
+
+import functools
+import math
+import numbers
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.batches import count_threads, even_batch_size, map_batches, on_every_device
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.linalg.eigen_inputs import require_key
+from graphssl_jax._src.neighbors import distances
+from graphssl_jax._src.neighbors.cells import build_cells
+from graphssl_jax._src.neighbors.distances import Metric
+from graphssl_jax._src.neighbors.exact import measured, nearest_neighbors, redone
+from graphssl_jax._src.neighbors.listed import Neighbors, as_neighbor_count
+from graphssl_jax._src.neighbors.plan import Plan, plan_search
+from graphssl_jax._src.neighbors.visits import search_cells
+
+
+def approximate_neighbors(
+    key: Array,
+    x: ArrayLike,
+    *,
+    k: int,
+    queries: ArrayLike | None = None,
+    metric: Metric = "euclidean",
+    effort: float = 1.0,
+    mesh: Mesh | None = None,
+) -> Neighbors:
+    """Finds most of the nearest neighbours, in O((m + n)·√n·d) time.
+
+    k-means cuts the points into about 2√n cells, and each query searches the cells nearest to it. Without
+    `queries`, a point then also considers those that found it.
+    Every query gets `k` different points, nearest first, at their true distances, which can be
+    differentiated by `x` and `queries`. `estimate_recall` tells how many are the true neighbours.
+    Where exact search is about as fast, as for a few thousand points or a few queries, it is used instead.
+
+    Args:
+        key: A PRNG key.
+        x: `[n, d]`, the points to search.
+        k: How many neighbours.
+        queries: `[m, d]`. Left out, every point of `x` is a query and is never its own neighbour.
+        metric: As in `nearest_neighbors`.
+        effort: Trades time for recall: a query searches 10 · `effort` cells. Static under `jit`.
+        mesh: Devices along one axis, which share out the queries. Each holds all the points.
+
+    >>> found = gs.approximate_neighbors(jax.random.key(0), [[0.0], [1.0], [3.0]], k=1)
+    >>> found.indices.tolist(), found.distances.tolist()
+    ([[1], [0], [1]], [[1.0], [1.0], [2.0]])
+    """
+    require_key(key)
+    x, queries = distances.as_shifted_points(x, metric, queries)
+    num_queries = None if queries is None else len(queries)
+    k = as_neighbor_count(k, len(x), num_queries)
+    if not isinstance(effort, numbers.Real) or not 0 < effort < math.inf:
+        raise ValueError(f"effort is {effort!r}, but it must be a positive number, and static under jit.")
+    plan = plan_search(len(x), num_queries, k, float(effort))
+    if plan is None:
+        return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh)
+    key, x, queries = on_every_device((key, x, queries), mesh)
+    indices = _search(key, *distances.embedded(*lax.stop_gradient((x, queries)), metric), plan, mesh)
+    return measured(x, queries, indices, metric, refine=True)
+
+
+def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None) -> Array:
+    cells, probes = build_cells(key, x, queries, plan, mesh)
+    eager = checks.is_concrete(cells, probes)
+    threads = count_threads(probes)
+    indices = map_batches(
+        lambda rows: search_cells(rows, x, queries, cells, probes, plan, mesh),
+        len(queries),
+        size=even_batch_size(len(queries), plan.batch, mesh, threads),
+        eager=eager,
+        title="Finding neighbours",
+        threads=threads,
+    )
+    if eager and indices.is_fully_addressable and np.asarray(indices).max() < len(x):
+        return indices
+    return _completed(indices, x, queries, cells.scale, plan.is_self)
+
+
+@functools.partial(jax.jit, static_argnames="is_self")
+def _completed(indices: Array, x: Array, queries: Array, scale: Array, is_self: bool) -> Array:
+    """Searches exactly for the rare query whose cells hold fewer than `k` points."""
+    rows = jnp.arange(len(queries), dtype=jnp.int32)
+    return redone(indices, indices.max(axis=1) == len(x), rows, x, queries, scale, is_self)

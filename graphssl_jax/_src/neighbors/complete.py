@@ -1,0 +1,65 @@
+"""Complete graphs."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.matrices import all_pairs_graph
+from graphssl_jax._src.neighbors import distances, kernels
+from graphssl_jax._src.neighbors.distances import Metric
+from graphssl_jax._src.neighbors.kernels import Kernel, gaussian_kernel
+
+_RIM_NEIGHBOR = 10
+
+
+def complete_graph(
+    x: ArrayLike, *, bandwidth: ArrayLike | None = None, kernel: Kernel = gaussian_kernel, metric: Metric = "euclidean"
+) -> Graph:
+    """Joins every pair of points, without self-loops. Its products are dense matrix products.
+
+    The weights can be differentiated by `x` and `bandwidth`. Limited to 20,000 points.
+
+    Args:
+        x: `[n, d]`.
+        bandwidth: σ, one number or `float[d]`. Left out, each point has σᵢ² = rᵢ²/8, with rᵢ the
+            distance to its tenth neighbour that is not a twin, and an edge takes the mean of its ends'
+            weights.
+        kernel: Maps (d/σ)² to a weight, elementwise.
+        metric: As in `nearest_neighbors`.
+
+    >>> round(gs.complete_graph([[0.0], [2.0]], bandwidth=2.0).weights.item(), 4)
+    0.6065
+    """
+    kernels.require_kernel(kernel)
+    x, _ = distances.as_shifted_points(x, metric)
+    checks.require_dense_size("complete_graph", len(x), "Use knn_graph")
+    scaled = _scaled_distances(x, kernels.as_bandwidth(bandwidth, x, metric), metric)
+    return kernels.checked_weights(_all_pairs_graph(kernels.apply_kernel(kernel, scaled), self_loops=False))
+
+
+_all_pairs_graph = jax.jit(all_pairs_graph, static_argnames="self_loops")
+
+
+@functools.partial(jax.jit, static_argnames="metric")
+def _scaled_distances(x: Array, bandwidth: Array | None, metric: Metric) -> Array:
+    def measure(points: Array, scale: Array) -> Array:
+        if scale.ndim:
+            # Centring first keeps the rounding of the scaled points small beside their distances.
+            return distances.all_squared_distances((points - lax.stop_gradient(points.mean(axis=0))) * scale)
+        # A power of two does not round the points at all, and the rest of the scale can wait.
+        unit = 1 / inverse_power_of_two(scale)
+        return distances.all_squared_distances(points * unit).clip(max=jnp.finfo(x.dtype).max) * (scale / unit) ** 2
+
+    squared = kernels.scaled_distances(x, bandwidth, metric, measure)
+    if bandwidth is not None:
+        # The diagonal is dropped later, but a kernel with a pole at zero would leave NaN gradients there.
+        return jnp.where(jnp.eye(len(x), dtype=bool), 1, squared)
+    _, nearest = lax.top_k(jnp.where(squared > 0, -lax.stop_gradient(squared), -jnp.inf), min(_RIM_NEIGHBOR, len(x)))
+    rim = jnp.take_along_axis(squared, nearest, axis=1).max(axis=1, keepdims=True)
+    return jnp.where(jnp.eye(len(x), dtype=bool), 1, kernels.relative_to_rim(squared, rim))

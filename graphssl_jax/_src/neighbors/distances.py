@@ -1,0 +1,141 @@
+"""Distances by direct differences, which stay exact far from the origin."""
+
+import math
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_rsqrt, take
+
+Metric = Literal["euclidean", "cosine"]
+
+# The most numbers in one temporary block.
+BLOCK_SIZE = 2**23
+_CACHED_SIZE = 2**18
+# The size of the largest scaled coordinate. In float32, distances down to 1e-22 of it then stay exact when squared.
+_HEADROOM = 2.0**24
+
+
+def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = None) -> Array:
+    if metric not in ("euclidean", "cosine"):
+        raise ValueError(f"metric is {metric!r}, but it must be 'euclidean' or 'cosine'.")
+    x = checks.as_finite(name, x)
+    meaning = "a row of features for each point; write x[:, None] for a single feature"
+    checks.require_shape(name, x, (None, width), meaning if width is None else "rows with as many features as x")
+    checks.as_size(f"the number of rows in {name}", len(x), maximum=checks.MAX_NODES)
+    checks.as_size(f"the number of features in {name}", x.shape[1])
+    return x
+
+
+def as_shifted_points(x: ArrayLike, metric: Metric, queries: ArrayLike | None = None) -> tuple[Array, Array | None]:
+    """Returns checked points and queries, moved towards the origin if narrowing would otherwise round them.
+
+    Timestamps near 1.7e9, for one, are 128 apart in float32. Only distances are kept, not positions.
+    """
+    narrow_x = as_points("x", x, metric)
+    narrow_queries = None if queries is None else as_points("queries", queries, metric, width=narrow_x.shape[1])
+    x, queries = checks.as_array(x), None if queries is None else checks.as_array(queries)
+    if metric == "euclidean":
+        for points, narrow in ((x, narrow_x), (queries, narrow_queries)):
+            if narrow is not None and (shift := _useful_shift(points, narrow.dtype)) is not None:
+                return _shifted(x, shift), None if queries is None else _shifted(queries, shift)
+    return narrow_x, narrow_queries
+
+
+def _useful_shift(points: ArrayLike, dtype: np.dtype) -> np.ndarray | None:
+    if not isinstance(points, np.ndarray) or points.itemsize <= dtype.itemsize:
+        return None
+    # The end of each feature's range that is nearest to zero. Unlike the mean, it makes no coordinate larger.
+    shift = np.clip(np.zeros_like(points[0]), points.min(axis=0), points.max(axis=0))
+    blocks = np.array_split(points, 1 + points.size // BLOCK_SIZE)
+    return shift if shift.any() and any((block.astype(dtype) != block).any() for block in blocks) else None
+
+
+def _shifted(points: ArrayLike, shift: np.ndarray) -> Array:
+    if isinstance(points, np.ndarray):
+        # NumPy subtracts in a small wide buffer, so there is no 64-bit copy.
+        wide = np.result_type(points, shift, np.int64)
+        return jnp.asarray(np.subtract(points, shift, out=np.empty(points.shape, np.float32), dtype=wide))
+    # The barrier keeps XLA from adding the two parts of the shift, which would round it again.
+    leading = shift.astype(np.float32)
+    return lax.optimization_barrier(checks.as_float("x", points) - leading) - (shift - leading).astype(np.float32)
+
+
+def embed(x: Array, metric: Metric) -> Array:
+    """Maps points to where Euclidean distance orders them as `metric` does."""
+    if metric == "euclidean":
+        return x
+    x = x * inverse_power_of_two(jnp.abs(x).max(axis=1, keepdims=True))
+    squared_norms = (x * x).sum(axis=1, keepdims=True)
+    # A zero vector gets an axis of its own, at right angles to every other point.
+    return jnp.concatenate([x * safe_rsqrt(squared_norms), (squared_norms == 0).astype(x.dtype)], axis=1)
+
+
+def embedded(x: Array, queries: Array | None, metric: Metric) -> tuple[Array, Array]:
+    """Embeds points and queries in one dtype. Without queries, the points stand in for them."""
+    dtype = x.dtype if queries is None else jnp.result_type(x, queries)
+    # The Euclidean embedding is the identity, which `jit` would copy.
+    convert = embed if metric == "euclidean" else jax.jit(embed, static_argnums=1)
+    x = convert(x.astype(dtype), metric)
+    return x, x if queries is None else convert(queries.astype(dtype), metric)
+
+
+def safe_scale(*points: Array) -> Array:
+    """Returns an exact factor that keeps squared distances from overflowing or underflowing."""
+    unit = inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
+    return jnp.minimum(unit * _HEADROOM, 1 / jnp.finfo(unit.dtype).tiny)
+
+
+def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int) -> Array:
+    """Bounds the rounding of a squared distance from a product, for points within the radius.
+
+    Both inputs are squared. Errors are taken to add up as a random walk over the features.
+    """
+    span = 2 * jnp.sqrt(query_norms) + jnp.sqrt(squared_radius)
+    return (2 + math.sqrt(num_features) / 2) * jnp.finfo(query_norms.dtype).eps * span**2
+
+
+@jax.custom_jvp
+def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Array) -> Array:
+    """Returns |scale · (queries[i] - x[indices[i, j]])|², in O(m·d) memory, under `grad` too."""
+    size = max(1, min(len(indices), _CACHED_SIZE // (indices.shape[1] * x.shape[1])))
+
+    def add_block(block: Array, squared: Array) -> Array:
+        # The last block is moved back to fit, and so overlaps the one before.
+        own, ids = (lax.dynamic_slice_in_dim(a, block * size, size) for a in (queries, indices))
+        found = (((own[:, None] - take(x, ids)) * scale) ** 2).sum(axis=-1)
+        return lax.dynamic_update_slice_in_dim(squared, found, block * size, 0)
+
+    squared = jnp.zeros(indices.shape, jnp.result_type(queries, x, scale))
+    return lax.fori_loop(0, -(-len(indices) // size), add_block, squared)
+
+
+@listed_squared_distances.defjvp
+def _listed_squared_distances_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # Going backwards, each step of a loop adds up a gradient as large as x. Columns are far fewer than blocks.
+    def by_columns(queries: Array, x: Array, indices: Array, scale: Array) -> Array:
+        column = jax.checkpoint(lambda ids: (((queries - take(x, ids)) * scale) ** 2).sum(axis=1))
+        return lax.map(column, indices.T).T
+
+    return jax.jvp(by_columns, primals, tangents)
+
+
+@jax.custom_jvp
+def all_squared_distances(x: Array) -> Array:
+    """Returns the squared distances between all rows of `x`, in O(n²) memory, under `grad` too."""
+    rows = max(1, min(len(x), BLOCK_SIZE // x.size))
+    return lax.map(jax.checkpoint(lambda row: ((row - x) ** 2).sum(axis=1)), x, batch_size=rows)
+
+
+@all_squared_distances.defjvp
+def _all_squared_distances_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The derivative loses only first-order digits to cancellation, so a matrix product is safe here.
+    (x,), (x_dot,) = primals, tangents
+    centred = x - x.mean(axis=0)
+    half = (centred * x_dot).sum(axis=1) - jnp.matmul(centred, x_dot.T, precision="highest")
+    return all_squared_distances(x), 2 * (half + half.T)

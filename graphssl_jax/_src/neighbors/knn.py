@@ -1,0 +1,116 @@
+"""k-nearest-neighbour graphs."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.graph.edges import merged_graph
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.neighbors import distances, kernels
+from graphssl_jax._src.neighbors.distances import Metric
+from graphssl_jax._src.neighbors.exact import search
+from graphssl_jax._src.neighbors.kernels import Kernel, binary_kernel, gaussian_kernel
+from graphssl_jax._src.neighbors.listed import Neighbors, as_indices, as_neighbor_count, usable_indices
+
+# With more, sorting all the edges is faster than reading the list of each neighbour.
+_MAX_SCANNED_NEIGHBORS = 64
+_SCANNED_ROWS = 4096
+
+
+def knn_graph(
+    x: ArrayLike,
+    *,
+    k: int | None = None,
+    bandwidth: ArrayLike | None = None,
+    kernel: Kernel = gaussian_kernel,
+    metric: Metric = "euclidean",
+    mutual: bool = False,
+    halve_one_way: bool | None = None,
+    neighbors: Neighbors | ArrayLike | None = None,
+) -> Graph:
+    """Joins each point to its `k` nearest, in an undirected graph without self-loops.
+
+    The weights can be differentiated by `x` and `bandwidth`. Under `jit` the graph has n·k edge
+    slots, some of them padding.
+
+    Args:
+        x: `[n, d]`.
+        k: Left out, 10, or all of `neighbors`.
+        bandwidth: σ, one number or `float[d]`. It shapes the weights, not the choice of neighbours.
+            Left out, each point has σᵢ² = rᵢ²/8, with rᵢ the distance to its k-th neighbour. With the
+            Gaussian that gives Wᵢⱼ = exp(-4d²/rᵢ²).
+        kernel: Maps (d/σ)² to a weight, elementwise.
+        metric: As in `nearest_neighbors`.
+        mutual: Keep an edge only if each end lists the other, rather than either.
+        halve_one_way: Whether an edge that only one end lists gets half the kernel's weight, so that
+            A = (W + Wᵀ)/2. Left out, true if each point has its own bandwidth: that is, without
+            `bandwidth`, for any kernel but `binary_kernel`, which uses none.
+        neighbors: An earlier search, or its `int[n, k]` indices. Distances still come from `x`.
+            Entries of -1, repeats, and a point listed as its own neighbour, are skipped.
+
+    >>> graph = gs.knn_graph([[0.0], [1.0], [3.0]], k=1, kernel=gs.binary_kernel)
+    >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
+    ([0, 1], [1, 2], [1.0, 1.0])
+    """
+    kernels.require_kernel(kernel)
+    x, _ = distances.as_shifted_points(x, metric)
+    bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
+    if neighbors is None:
+        k = as_neighbor_count(10 if k is None else k, len(x), None)
+        indices = search(lax.stop_gradient(x), None, k, metric)
+    else:
+        indices, k = as_indices(neighbors, len(x), len(x), k)
+        checks.require_edge_count("n * k, the number of edges,", len(x) * k, "Lower k")
+        indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
+    weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
+    if halve_one_way is None:
+        halve_one_way = bandwidth is None and kernel is not binary_kernel
+    senders, receivers, first = _listed_edges(indices)
+    graph = merged_graph(
+        senders,
+        receivers,
+        (weights / 2 if halve_one_way else weights).ravel(),
+        num_nodes=len(x),
+        directed=False,
+        merge="sum" if halve_one_way else "mean",
+        only_repeated=mutual,
+        first=first,
+    )
+    return kernels.checked_weights(graph)
+
+
+def _listed_edges(indices: Any) -> tuple[Any, Any, np.ndarray | None]:
+    """Returns an edge for each listed neighbour and, where it is quick to tell, the place where each first appears."""
+    size, k = indices.shape
+    if not checks.is_concrete(indices):
+        return jnp.arange(indices.size, dtype=jnp.int32) // k, indices.ravel(), None
+    indices, owners = np.asarray(indices), np.arange(size, dtype=np.int32)[:, None]
+    if k > _MAX_SCANNED_NEIGHBORS or indices.max() == size:
+        return np.repeat(owners, k), indices.ravel(), None
+    # An edge has come before only if its other end has the smaller id and lists this one.
+    first = np.arange(indices.size, dtype=np.int32)
+    for start in range(0, size, _SCANNED_ROWS):
+        block = slice(start, start + _SCANNED_ROWS)
+        places = start * k + np.flatnonzero(indices[block] < owners[block])
+        others = np.take(indices, places)
+        repeats, ranks = np.divmod(np.flatnonzero(np.take(indices, others, axis=0) == (places // k)[:, None]), k)
+        first[places[repeats]] = others[repeats] * k + ranks
+    return np.minimum(owners, indices).ravel(), np.maximum(owners, indices).ravel(), first
+
+
+@functools.partial(jax.jit, static_argnames="metric")
+def _scaled_distances(x: Array, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
+    squared = kernels.scaled_distances(
+        x, bandwidth, metric, lambda points, scale: distances.listed_squared_distances(points, points, indices, scale)
+    )
+    listed = indices < len(x)
+    if bandwidth is None:
+        squared = kernels.relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
+    # Keeps missing neighbours away from any pole that the kernel has at zero.
+    return jnp.where(listed, squared, 1)

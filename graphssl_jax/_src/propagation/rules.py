@@ -1,0 +1,60 @@
+"""What the functions that take a propagation as an argument have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.propagation.result import Propagation
+from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
+
+Propagate = Callable[..., Propagation]
+
+# The share of a uniform row in the probabilities. It bounds the loss, and the slope, of a class that scores zero.
+_SMOOTHING = 1e-4
+
+
+def require_function(name: str, function: Any, example: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} is {function!r}, but must be a function, such as {example}.")
+
+
+def run_propagation(name: str, propagate: Propagate, graph: Graph, targets: Array, **options: Any) -> Propagation:
+    require_function(name, propagate, "gs.poisson or functools.partial(gs.label_spreading, alpha=0.99)")
+    result = propagate(graph, targets, **options)
+    if not isinstance(result, Propagation):
+        raise TypeError(f"{name} returned a {type(result).__name__}, but must return a whole Propagation.")
+    return result
+
+
+def run_builder(build_graph: Callable[[Any], Graph], argument: Any) -> Graph:
+    require_function("build_graph", build_graph, "one that calls knn_graph, complete_graph or graph.with_weights")
+    graph = build_graph(argument)
+    if not isinstance(graph, Graph):
+        raise TypeError(f"build_graph returned a {type(graph).__name__}, but must return a Graph.")
+    return graph
+
+
+def as_distributions(name: str, rows: ArrayLike, size: int | None) -> Array:
+    """Returns `float[size, C]` whose rows each sum to one, or are zero."""
+    refuse_whole_result(name, rows)
+    rows = checks.as_float(name, rows)
+    checks.require_shape(name, rows, (size, None), "a row for each point and a column for each class; see one_hot")
+    checks.require(
+        name,
+        rows,
+        lambda v: (v >= 0).all(axis=1) & ((np.abs(v.sum(axis=1) - 1) <= 0.02) | ~v.any(axis=1)),
+        "a row must be probabilities, or zeros. Pass labels through one_hot, and logits through softmax",
+    )
+    return rows
+
+
+@jax.jit
+def log_probabilities(scores: Array) -> Array:
+    return jnp.log((1 - _SMOOTHING) * probabilities(scores) + _SMOOTHING / scores.shape[-1])

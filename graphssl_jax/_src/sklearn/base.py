@@ -1,0 +1,152 @@
+"""What the scikit-learn estimators share: their checks, classes and fitted attributes."""
+
+import abc
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.sklearn.neighbors import NeighborKernel
+from graphssl_jax._src.sklearn.solves import Solved
+
+_COUNT = (lambda v: isinstance(v, Integral) and int(v) >= 1, "an integer of at least 1")
+_SIZE = (lambda v: isinstance(v, Real) and 0 <= float(v) < np.inf, "a finite number that is not negative")
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "alpha": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number above 0 and below 1"),
+    "gamma": _SIZE,
+    "kernel": (lambda v: callable(v) or (isinstance(v, str) and v in ("rbf", "knn")), "'rbf', 'knn' or a function"),
+    "max_iter": _COUNT,
+    "metric": (lambda v: isinstance(v, str) and v in ("euclidean", "cosine"), "'euclidean' or 'cosine'"),
+    "n_jobs": (lambda v: v is None or isinstance(v, Integral), "None or an integer"),
+    "n_neighbors": _COUNT,
+    "tol": _SIZE,
+}
+
+
+class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
+    """Labels the points that it is fitted on, and new points from those."""
+
+    n_neighbors: int
+    max_iter: int
+    n_jobs: int | None
+
+    @abc.abstractmethod
+    def _solve(self, targets: np.ndarray) -> Solved:
+        """Propagates over `X_`."""
+
+    @abc.abstractmethod
+    def _distributions(self, scores: np.ndarray) -> np.ndarray:
+        """Turns the scores of the reached points into probabilities."""
+
+    @abc.abstractmethod
+    def _votes(self, X: Any) -> np.ndarray:
+        """Returns a weighted sum of the reached points' distributions for each new point."""
+
+    def _how_to_connect(self) -> str:
+        return "Raise n_neighbors"
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Labels the rows of `X[n, d]`, dense or sparse, from `y[n]`, in which -1 is unlabelled."""
+        for name, value in self.get_params(deep=False).items():
+            if name in _RULES and not _RULES[name][0](value):
+                raise ValueError(f"{name} is {value!r}, but it must be {_RULES[name][1]}.")
+        self.X_, y = validate_data(self, X, y, accept_sparse=["csr", "csc"])
+        self.classes_, targets = _encode(y)
+        self._neighbors: Any = None
+        scores, num_steps, converged = self._solve(targets)
+
+        self.n_iter_ = max(num_steps, 1)
+        # A solve that was stopped at once has not even reached the labelled points.
+        scores = np.where(scores.any(axis=1, keepdims=True), scores, targets)
+        self.reached_: np.ndarray = np.asarray(scores.any(axis=1))
+        self.label_distributions_ = np.full(scores.shape, 1 / len(self.classes_))
+        self.label_distributions_[self.reached_] = self._distributions(scores[self.reached_])
+        self.transduction_ = self._best_classes(scores)
+        if self._neighbors is not None and not self.reached_.all():
+            # New points look only among those that have a class.
+            self._neighbors.keep_only(self.reached_)
+        if not converged:
+            message = f"max_iter={self.max_iter} was reached without convergence. Raise max_iter or tol."
+            if missed := (~self.reached_).sum():
+                message += f" No label has reached {missed} points, which get -1, and more steps may not help them."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        else:
+            self._warn_of_unreached(self.reached_)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Returns a class for each row of `X[m, d]`."""
+        return self._best_classes(self._checked_votes(X))
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Returns `float[m, C]`: the mean of `label_distributions_` around each row of `X`, by the kernel."""
+        votes = self._checked_votes(X)
+        votes[~votes.any(axis=1)] = 1
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Returns the accuracy of `predict(X)`. A -1 on either side is a miss."""
+        # scikit-learn's metrics cannot sort -1 among strings.
+        truth, predicted = column_or_1d(y), self.predict(X)
+        check_consistent_length(truth, predicted, sample_weight)
+        return float(
+            np.average(
+                (predicted == truth) & (truth != -1),
+                weights=np.asarray(sample_weight) if sample_weight is not None else None,
+            )
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _checked_votes(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "transduction_")
+        votes = self._votes(validate_data(self, X, accept_sparse=["csr", "csc"], reset=False))
+        self._warn_of_unreached(np.asarray(votes.any(axis=1)))
+        return votes
+
+    def _best_classes(self, scores: np.ndarray) -> np.ndarray:
+        best, reached = self.classes_[scores.argmax(axis=1)], scores.any(axis=1)
+        if not reached.all():
+            best = best if best.dtype.kind in "if" else best.astype(object)
+            best[~reached] = -1
+        return best
+
+    def _warn_of_unreached(self, reached: np.ndarray) -> None:
+        if not reached.all():
+            message = f"No label reaches {(~reached).sum()} of {len(reached)} points, which get -1"
+            warnings.warn(f"{message}. {self._how_to_connect()}.", RuntimeWarning, stacklevel=3)
+
+    def _neighbor_graph(self, metric: Any, *, gaussian: bool) -> Any:
+        self._neighbors = NeighborKernel(
+            self.X_, self.n_neighbors, metric=metric, gaussian=gaussian, n_jobs=self.n_jobs
+        )
+        weights = self._neighbors.among_points()
+        return (weights + weights.T) / 2
+
+    def _neighbor_votes(self, X: Any) -> np.ndarray:
+        return self._neighbors.around(X) @ self.label_distributions_[self.reached_]
+
+
+def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the classes, and one-hot targets with a row of zeros for -1."""
+    labelled = y != -1
+    if not labelled.any():
+        raise ValueError("y is -1 everywhere, but at least one point must have a class.")
+    check_classification_targets(np.where(labelled, y, y[labelled][:1]))
+    classes, columns = np.unique(y[labelled], return_inverse=True)
+    if "-1" in classes.tolist():
+        message = "y holds the string '-1', which is a class. For unlabelled, put -1 in an array of dtype object."
+        warnings.warn(message, UserWarning, stacklevel=3)
+    targets = np.zeros((len(y), len(classes)))
+    targets[labelled, columns] = 1
+    return classes, targets

@@ -1,0 +1,182 @@
+"""The propagations as scikit-learn estimators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from graphssl_jax._src.propagation.harmonic import harmonic
+from graphssl_jax._src.propagation.poisson import poisson
+from graphssl_jax._src.propagation.spreading import label_spreading
+from graphssl_jax._src.sklearn import kernels
+from graphssl_jax._src.sklearn.base import GraphClassifier
+from graphssl_jax._src.sklearn.solves import Solved, iterate_on_kernel, solve_on_neighbors
+
+KernelChoice = str | Callable[[Any, Any], Any]
+
+
+class _KernelClassifier(GraphClassifier):
+    """scikit-learn's two estimators, which differ only in having an `alpha`."""
+
+    def __init__(
+        self, kernel: KernelChoice, gamma: float, n_neighbors: int, max_iter: int, tol: float, n_jobs: int | None
+    ) -> None:
+        self.kernel = kernel
+        self.gamma = gamma
+        self.n_neighbors = n_neighbors
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+
+    def _propagate(self, targets: np.ndarray, alpha: float | None) -> Solved:
+        if self.kernel == "knn":
+            weights = self._neighbor_graph("euclidean", gaussian=False)
+            method, options = (harmonic, {}) if alpha is None else (label_spreading, {"alpha": alpha})
+            # scikit-learn's tol bounds a sum over all points, so it too is stricter for more of them.
+            tol = self.tol / len(targets)
+            solved = solve_on_neighbors(method, weights, targets, tol=tol, max_steps=self.max_iter, **options)
+            # A solve can leave a score below zero: slightly if it converged, and a whole row if it did not.
+            return solved._replace(scores=solved.scores.clip(min=0))
+        if callable(self.kernel):
+            weights = kernels.own_weights(self.kernel, self.X_, self.X_)
+        else:
+            weights = kernels.rbf_weights(self.X_, self.gamma)
+        return iterate_on_kernel(weights, targets, alpha=alpha, tol=self.tol, max_steps=self.max_iter)
+
+    def _distributions(self, scores: np.ndarray) -> np.ndarray:
+        return scores / scores.sum(axis=1, keepdims=True)
+
+    def _votes(self, X: Any) -> np.ndarray:
+        if callable(self.kernel):
+            known = self.label_distributions_ * self.reached_[:, None]
+            return kernels.own_weights(self.kernel, self.X_, X).T @ known
+        if self.kernel == "knn":
+            return self._neighbor_votes(X)
+        return kernels.rbf_means(self.X_[self.reached_], self.label_distributions_[self.reached_], X, self.gamma)
+
+    def _how_to_connect(self) -> str:
+        if callable(self.kernel):
+            return "Widen the kernel"
+        return "Raise n_neighbors" if self.kernel == "knn" else "The weights underflow: lower gamma, or scale X"
+
+
+class LabelPropagation(_KernelClassifier):
+    """Replaces `sklearn.semi_supervised.LabelPropagation`: labels stay fixed, other rows average their neighbours.
+
+    Args:
+        kernel: "rbf" for exp(-gamma · d²), or a function from `[n, d]` and `[m, d]` to dense or sparse
+            weights `[n, m]`. Both give scikit-learn's results. "knn" solves `harmonic` on the undirected
+            graph of nearest neighbours, in which an edge that only one end lists has half the weight.
+        gamma: For "rbf".
+        n_neighbors: For "knn". A point is not its own neighbour.
+        max_iter: The limit on steps.
+        tol: Stop when a step changes the scores by less than this in all. For "knn", stop at a relative
+            residual of `tol / n`.
+        n_jobs: For the neighbour search.
+
+    Attributes:
+        X_: The fitted points.
+        classes_: `[C]`, sorted.
+        label_distributions_: `float[n, C]`; uniform where no label reaches.
+        transduction_: `[n]`, each fitted point's class; -1 where no label reaches.
+        reached_: `bool[n]`.
+        n_iter_: The steps taken.
+
+    >>> from graphssl_jax.sklearn import LabelPropagation
+    >>> model = LabelPropagation(gamma=1.0).fit([[0.0], [1.0], [4.0], [5.0]], [3, -1, -1, 8])
+    >>> model.transduction_.tolist(), model.predict([[100.0]]).tolist()
+    ([3, 3, 8, 8], [8])
+    """
+
+    def __init__(
+        self,
+        kernel: KernelChoice = "rbf",
+        *,
+        gamma: float = 20,
+        n_neighbors: int = 7,
+        max_iter: int = 1000,
+        tol: float = 1e-3,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(kernel, gamma, n_neighbors, max_iter, tol, n_jobs)
+
+    def _solve(self, targets: np.ndarray) -> Solved:
+        return self._propagate(targets, None)
+
+
+class LabelSpreading(_KernelClassifier):
+    """Replaces `sklearn.semi_supervised.LabelSpreading`: F = (1 - α)(I - αS)⁻¹Y, so given labels may change.
+
+    `alpha`, between 0 and 1, is how much a point listens to its neighbours. The other parameters and the
+    fitted attributes are those of `LabelPropagation`, and "knn" solves `label_spreading`.
+
+    >>> from graphssl_jax.sklearn import LabelSpreading
+    >>> LabelSpreading(gamma=1.0).fit([[0.0], [1.0], [4.0], [5.0]], [3, -1, -1, 8]).transduction_.tolist()
+    [3, 3, 8, 8]
+    """
+
+    def __init__(
+        self,
+        kernel: KernelChoice = "rbf",
+        *,
+        gamma: float = 20,
+        n_neighbors: int = 7,
+        alpha: float = 0.2,
+        max_iter: int = 30,
+        tol: float = 1e-3,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(kernel, gamma, n_neighbors, max_iter, tol, n_jobs)
+        self.alpha = alpha
+
+    def _solve(self, targets: np.ndarray) -> Solved:
+        return self._propagate(targets, float(self.alpha))
+
+
+class PoissonLearning(GraphClassifier):
+    """Solves `poisson` on the default `knn_graph`. The estimator of choice for very few labels.
+
+    The fitted attributes are those of `LabelPropagation`. `label_distributions_` is softmax(U / rms(U))
+    of the signed scores U, as from `probabilities`.
+
+    Args:
+        n_neighbors: k. A point is not its own neighbour.
+        metric: "euclidean" or "cosine".
+        max_iter: The limit on steps.
+        tol: The relative residual to reach.
+        n_jobs: For the neighbour search.
+
+    >>> from graphssl_jax.sklearn import PoissonLearning
+    >>> PoissonLearning(n_neighbors=2).fit([[0.0], [1.0], [4.0], [5.0]], [3, -1, -1, 8]).transduction_.tolist()
+    [3, 3, 8, 8]
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 10,
+        *,
+        metric: str = "euclidean",
+        max_iter: int = 10_000,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+
+    def _solve(self, targets: np.ndarray) -> Solved:
+        weights = self._neighbor_graph(self.metric, gaussian=True)
+        return solve_on_neighbors(poisson, weights, targets, tol=self.tol, max_steps=self.max_iter)
+
+    def _distributions(self, scores: np.ndarray) -> np.ndarray:
+        # A component whose labels agree has that label as its scores, and the others are signed.
+        is_signed, shares = (scores < 0).any(axis=1), scores.copy()
+        if is_signed.any():
+            shares[is_signed] = scipy.special.softmax(scores[is_signed] / np.sqrt(np.mean(scores[is_signed] ** 2)), 1)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def _votes(self, X: Any) -> np.ndarray:
+        return self._neighbor_votes(X)
