@@ -2,6 +2,7 @@
 
 from graphssl_jax._src.auto.classify import classify
 from graphssl_jax._src.auto.result import Classification
+from graphssl_jax._src.base import stored as _stored
 from graphssl_jax._src.embedding.dngr import dngr
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
 from graphssl_jax._src.embedding.hope import hope
@@ -249,3 +250,5 @@ __all__ = [
     "write_labels",
     "write_vectors",
 ]
+
+_stored.publish(globals())

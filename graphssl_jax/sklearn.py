@@ -5,6 +5,9 @@ try:
 except ImportError as error:
     raise ImportError('graphssl_jax.sklearn needs scikit-learn. In the clone, run: pip install ".[sklearn]"') from error
 
+from graphssl_jax._src.base import stored as _stored
 from graphssl_jax._src.sklearn.estimators import LabelPropagation, LabelSpreading, PoissonLearning
 
 __all__ = ["LabelPropagation", "LabelSpreading", "PoissonLearning"]
+
+_stored.publish(globals())

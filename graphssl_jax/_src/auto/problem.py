@@ -135,6 +135,5 @@ def as_host_features(features: Any, num_nodes: int) -> Any:
 
 
 def _as_labels(name: str, labels: ArrayLike, size: int | None) -> np.ndarray:
-    labels = checks.as_ids(name, labels, start=-1, stop=2**31 - 1)
-    checks.require_shape(name, labels, (size,), "one for each node, with -1 for none")
+    labels = checks.as_ids(name, labels, (size,), "one for each node, with -1 for none", start=-1, stop=2**31 - 1)
     return labels

@@ -12,9 +12,11 @@ import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base.mesh import as_automatic, spans_processes
+from graphssl_jax._src.base.xla import is_under_jit
 
 # Anything that `jnp.asarray` takes, nested lists included.
 ArrayLike = Any
+Shape = tuple[Any, ...]
 
 # Ids are int32, and shortest-path keys need one spare bit.
 MAX_NODES = 2**30 - 1
@@ -30,6 +32,11 @@ def is_concrete(*trees: Any) -> bool:
 def is_traced(*trees: Any) -> bool:
     """Whether a transform is at work. Unlike `not is_concrete`, this is false for values split between processes."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def require_untraced(function: str, *inputs: Any) -> None:
+    if is_under_jit() or not is_concrete(inputs):
+        raise TypeError(f"{function} cannot be traced. Call it outside jit, vmap and grad.")
 
 
 def as_array(value: ArrayLike) -> Any:
@@ -51,8 +58,10 @@ def require(name: str, value: ArrayLike, is_valid: Callable[[np.ndarray], Any], 
         raise ValueError(f"{name}{place} is {host[index]}, but {rule}.")
 
 
-def require_shape(name: str, value: Any, shape: tuple[Any, ...], meaning: str) -> None:
+def require_shape(name: str, value: Any, shape: Shape | None, meaning: str) -> None:
     """Checks a shape, in which `None` is any size and `...` any further axes."""
+    if shape is None:
+        return
     try:
         chex.assert_shape(value, shape)
     except AssertionError:
@@ -62,6 +71,10 @@ def require_shape(name: str, value: Any, shape: tuple[Any, ...], meaning: str) -
 
 def require_positive(name: str, value: ArrayLike) -> None:
     require(name, value, lambda v: np.isfinite(v) & (v > 0), "it must be positive and finite")
+
+
+def require_not_negative(name: str, value: ArrayLike) -> None:
+    require(name, value, lambda v: np.isfinite(v) & (v >= 0), "it must not be negative, and must be finite")
 
 
 def require_dense_size(what: str, num_nodes: int, remedy: str) -> None:
@@ -102,27 +115,41 @@ def as_size(name: str, value: Any, *, minimum: int = 1, maximum: int = 2**31 - 1
     return size
 
 
-def as_float(name: str, value: ArrayLike) -> Array:
-    """Returns a real array of at least float32. Integers take JAX's default float."""
+def as_float(name: str, value: ArrayLike, shape: Shape | None = None, meaning: str = "") -> Array:
+    """Returns a real array of at least float32, and of any given shape. Integers take JAX's default float."""
     array = as_array(value)
     if jnp.issubdtype(array.dtype, jnp.floating):
-        dtype = jnp.float64 if array.dtype == jnp.float64 else jnp.float32
-        return jnp.asarray(array, jax.dtypes.canonicalize_dtype(dtype))
-    if jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool:
-        return jnp.asarray(array, float)
-    hint = " Convert a sparse matrix with .toarray()." if hasattr(value, "toarray") else ""
-    raise ValueError(f"{name} has dtype {array.dtype}, but must be an array of real numbers.{hint}")
+        dtype = jax.dtypes.canonicalize_dtype(jnp.float64 if array.dtype == jnp.float64 else jnp.float32)
+    elif jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool:
+        dtype = jax.dtypes.canonicalize_dtype(float)
+    else:
+        hint = " Convert a sparse matrix with .toarray()." if hasattr(value, "toarray") else ""
+        raise ValueError(f"{name} has dtype {array.dtype}, but must be an array of real numbers.{hint}")
+    require_shape(name, array, shape, meaning)
+    return jnp.asarray(array, dtype)
 
 
-def as_finite(name: str, value: ArrayLike) -> Array:
-    array = as_float(name, value)
+def as_finite(name: str, value: ArrayLike, shape: Shape | None = None, meaning: str = "") -> Array:
+    array = as_float(name, value, shape, meaning)
     require(name, array, np.isfinite, f"it must be finite in {array.dtype}; drop, impute or rescale such values")
     return array
 
 
-def as_ids(name: str, value: ArrayLike, *, stop: int, start: int = 0) -> Any:
+def as_scalar(name: str, value: ArrayLike, *, allow_zero: bool = False) -> Array:
+    """Returns one positive number, which may be traced."""
+    scalar = as_float(name, value, (), "one number; sweep several with jax.vmap")
+    # Under jit `scalar` is traced even where `value` is not, and narrowing can turn `value` into zero.
+    for form in (value, scalar):
+        (require_not_negative if allow_zero else require_positive)(name, form)
+    return scalar
+
+
+def as_ids(
+    name: str, value: ArrayLike, shape: Shape | None = None, meaning: str = "", *, stop: int, start: int = 0
+) -> Any:
     """Returns int32 ids in `[start, stop)`, checked before JAX can narrow or clamp them."""
     ids = as_array(value)
+    require_shape(name, ids, shape, meaning)
     if ids.size and not jnp.issubdtype(ids.dtype, jnp.integer):
         raise ValueError(f"{name} has dtype {ids.dtype}, but must hold integers.")
     require(name, ids, lambda v: (v >= start) & (v < stop), f"it must be from {start} to {stop - 1}")
@@ -137,3 +164,11 @@ def as_mask(name: str, value: ArrayLike, size: int) -> Array:
     require_shape(name, mask, (size,), "one boolean for each node, not a list of node ids")
     require(name, mask, lambda v: (v == 0) | (v == 1), "it must be True or False")
     return jnp.asarray(mask, bool)
+
+
+def require_key(key: Any) -> None:
+    """The dense routines draw nothing, so a seed in a key's place would otherwise fail only on a large matrix."""
+    is_array = isinstance(key, jax.Array | np.ndarray)
+    if not (is_array and (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or (key.dtype == np.uint32 and key.ndim))):
+        kind = f"has dtype {key.dtype}" if is_array else f"has type {type(key).__name__}"
+        raise TypeError(f"key {kind}, but must be a PRNG key, such as jax.random.key(0).")

@@ -1,4 +1,7 @@
-"""Elementwise helpers whose values and derivatives stay finite at zero."""
+"""Small array helpers, whose values and derivatives stay finite at zero."""
+
+import functools
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -58,3 +61,21 @@ def take_or_zero(x: Array, ids: Array) -> Array:
 def by_row(values: Array, like: Array) -> Array:
     """Reshapes one value a row so that it broadcasts against `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def matmul(left: Array, right: Array) -> Array:
+    return jnp.matmul(left, right, precision="highest")
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def without_derivative(name: str, value: Array) -> Array:
+    """Returns `value`, and refuses to be differentiated."""
+    return value
+
+
+@without_derivative.defjvp
+def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
+    raise TypeError(
+        f"{name} cannot be differentiated. Pass its inputs through jax.lax.stop_gradient, or use "
+        "laplacian_loss or label_spreading, which have derivatives by the graph's weights."
+    )

@@ -22,3 +22,9 @@ def static(**options: Any) -> Any:
 def as_pytree(function: Callable[..., T]) -> Callable[..., T]:
     """Lets a function be an argument of a jitted one. One that is a pytree already keeps its arrays traced."""
     return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
+
+
+def call_jitted(jitted: Any, functions: Any, *args: Any) -> Any:
+    """Calls `jitted(*args)`, or the function behind it if one of `functions` is no pytree, and so no argument."""
+    is_plain = any(jax.tree_util.all_leaves([function]) for function in functions)
+    return (jitted.__wrapped__ if is_plain else jitted)(*args)

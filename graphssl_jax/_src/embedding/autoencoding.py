@@ -12,10 +12,8 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.embedding.inputs import as_scalar
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import map_rows
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.training.loop import fit
 from graphssl_jax._src.training.steps import optax_step, traced_optimizer
 
@@ -58,12 +56,15 @@ def autoencode(
     weight_decay: float | Array,
     progress: bool,
 ) -> Embedding:
-    require_key(key)
+    checks.require_key(key)
     if num_steps is None:
         # Whole hundreds share one compiled chunk.
         num_steps = max(_MIN_STEPS, round(_EPOCHS * len(task.node_mask) // task.batch_size, -2))
     num_steps = checks.as_size("num_steps", num_steps)
-    settings = as_scalar("learning_rate", learning_rate), as_scalar("weight_decay", weight_decay, allow_zero=True)
+    settings = (
+        checks.as_scalar("learning_rate", learning_rate),
+        checks.as_scalar("weight_decay", weight_decay, allow_zero=True),
+    )
     step = optax_step(Partial(_batch_loss, task), traced_optimizer(_optimizer, *settings, num_steps))
     params, fit_key = _initialize(key, task)
     run = fit(

@@ -9,11 +9,10 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar
+from graphssl_jax._src.embedding.inputs import as_dim
 from graphssl_jax._src.embedding.ppmi import SurfingPPMI, surfing_ppmi
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.losses.autoencoder import dngr_loss
 
 
@@ -55,10 +54,10 @@ def dngr(
     >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
     ((4, 2), True)
     """
-    require_key(key)
+    checks.require_key(key)
     widths = as_widths(hidden, as_dim(dim, graph, "dngr"))
     batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
-    noise = as_scalar("noise", noise, allow_zero=True)
+    noise = checks.as_scalar("noise", noise, allow_zero=True)
     checks.require("noise", noise, lambda v: v < 1, "it must be below 1")
     rows = Partial(SurfingPPMI.rows, surfing_ppmi(graph, window=window, alpha=alpha))
     task = Task(rows, Partial(_loss, noise), graph.node_mask, widths, batch_size, graph.weights.dtype)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
@@ -15,7 +16,6 @@ from graphssl_jax._src.graph.operators import Operator, degrees, normalized_adja
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.deflation import nontrivial_eigenpairs
 from graphssl_jax._src.linalg.eigen import MAX_STEPS, Eigenpairs
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 
 _FAINT = 1e-4  # of the mean degree
 _REFINEMENTS = 4
@@ -42,7 +42,7 @@ def laplacian_eigenmaps(
     >>> round(float(found.eigenvalues[0]), 4), [round(abs(y), 3) for y in found.vectors[:, 0].tolist()]
     (0.5, [0.577, 0.289, 0.289, 0.577])
     """
-    require_key(key)
+    checks.require_key(key)
     require_undirected(graph, "laplacian_eigenmaps")
     dim = as_dim(dim, graph, "laplacian_eigenmaps", lost=1)
     solvers.require_limits(tol, max_steps)

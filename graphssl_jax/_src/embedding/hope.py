@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
+from graphssl_jax._src.base.numerics import without_derivative
+from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import Operator, adjacency, degrees
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.eigen import MAX_STEPS, Eigenpairs, eigenpairs
 from graphssl_jax._src.linalg.eigen_filter import spectrum_ends
-from graphssl_jax._src.linalg.eigen_inputs import require_key, without_derivative
 from graphssl_jax._src.linalg.svd import SingularTriplets, require_svd_limits, singular_triplets
 
 _DECAY_SHARE = 0.5  # of the largest decay that converges
@@ -50,12 +50,12 @@ def hope(
     >>> [round(abs(value), 3) for value in (target @ source[0]).tolist()]
     [0.0, 0.5, 0.25]
     """
-    require_key(key)
+    checks.require_key(key)
     dim = as_dim(dim, graph, "hope", per_node=2)
     if dim % 2:
         raise ValueError(f"dim is {dim}, but it must be even: half is for sources and half for targets.")
     require_svd_limits(tol, max_steps)
-    decay = None if decay is None else as_scalar("decay", decay)
+    decay = None if decay is None else checks.as_scalar("decay", decay)
     embedding, diverges, radius = _hope(key, graph, dim // 2, decay, tol, max_steps)
     if checks.is_concrete(diverges) and diverges:
         # Without cycles the spectral radius is zero and the series ends, yet its terms can outgrow the precision.

@@ -6,9 +6,8 @@ import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.base.numerics import inverse_power_of_two, without_derivative
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
-from graphssl_jax._src.linalg.eigen_inputs import without_derivative
 
 
 def as_dim(dim: int, graph: Graph, method: str, *, per_node: int = 1, lost: int = 0) -> int:
@@ -19,17 +18,6 @@ def as_dim(dim: int, graph: Graph, method: str, *, per_node: int = 1, lost: int 
     if dim > (limit := per_node * num_nodes - lost):
         raise ValueError(f"dim is {dim}, but on {num_nodes} nodes {method} has at most {limit} dimensions. Lower dim.")
     return dim
-
-
-def as_scalar(name: str, value: float | Array, *, allow_zero: bool = False) -> Array:
-    """Returns one positive number, which may be traced."""
-    value = checks.as_finite(name, value)
-    checks.require_shape(name, value, (), "one number")
-    if allow_zero:
-        checks.require(name, value, lambda v: v >= 0, "it must not be negative")
-    else:
-        checks.require_positive(name, value)
-    return value
 
 
 def fixed_unit_weights(graph: Graph, method: str) -> tuple[Graph, Array]:

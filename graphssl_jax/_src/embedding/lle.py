@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide, take
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
+from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide, take, without_derivative
+from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
@@ -17,7 +17,7 @@ from graphssl_jax._src.graph.operators import random_walk_laplacian
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.deflation import nontrivial_eigenpairs
 from graphssl_jax._src.linalg.eigen import MAX_STEPS
-from graphssl_jax._src.linalg.eigen_inputs import matmul, positive_peak_signs, require_key, without_derivative
+from graphssl_jax._src.linalg.eigen_inputs import positive_peak_signs
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors import exact as neighbors
 
@@ -43,7 +43,7 @@ def lle(
     >>> [round(value, 4) for value in gs.lle(jax.random.key(0), ring, dim=2).eigenvalues.tolist()]
     [0.25, 0.25]
     """
-    require_key(key)
+    checks.require_key(key)
     require_undirected(graph, "lle")
     dim = as_dim(dim, graph, "lle", lost=1)
     solvers.require_limits(tol, max_steps)
@@ -99,7 +99,7 @@ def lle_points(x: ArrayLike, *, dim: int = 2, k: int = 10, regularization: float
             "Pass knn_graph(x) to laplacian_eigenmaps or lle."
         )
     dim, k = checks.as_size("dim", dim, maximum=len(x) - 1), checks.as_size("k", k, maximum=len(x) - 1)
-    return _lle_points(x, dim, k, as_scalar("regularization", regularization))
+    return _lle_points(x, dim, k, checks.as_scalar("regularization", regularization))
 
 
 @functools.partial(jax.jit, static_argnames=("dim", "k"))

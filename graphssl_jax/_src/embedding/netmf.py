@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.numerics import safe_divide, take
+from graphssl_jax._src.base.numerics import matmul, safe_divide, take, without_derivative
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
+from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
 from graphssl_jax._src.graph.components import component_roots
@@ -19,7 +19,6 @@ from graphssl_jax._src.graph.operators import degrees, transition
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.deflation import component_sums
 from graphssl_jax._src.linalg.eigen import MAX_STEPS
-from graphssl_jax._src.linalg.eigen_inputs import matmul, require_key, without_derivative
 from graphssl_jax._src.linalg.svd import require_svd_limits, singular_triplets
 
 _SPECTRUM_TOL = 0.02
@@ -60,12 +59,12 @@ def netmf(
     >>> [round(abs(value), 3) for value in (vectors @ vectors[0]).tolist()]  # log 2 within a pair
     [0.693, 0.693, 0.0, 0.0]
     """
-    require_key(key)
+    checks.require_key(key)
     require_undirected(graph, "netmf")
     dim, window = as_dim(dim, graph, "netmf"), checks.as_size("window", window)
     rank = None if rank is None else min(checks.as_size("rank", rank), graph.num_nodes)
     require_svd_limits(tol, max_steps)
-    embedding = _netmf(key, graph, dim, window, as_scalar("num_negatives", num_negatives), rank, tol, max_steps)
+    embedding = _netmf(key, graph, dim, window, checks.as_scalar("num_negatives", num_negatives), rank, tol, max_steps)
     solvers.warn_unless_converged("netmf", embedding, "Raise max_steps or tol")
     return embedding
 

@@ -6,13 +6,12 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.numerics import safe_divide, without_derivative
 from graphssl_jax._src.base.pytree import pytree_dataclass
-from graphssl_jax._src.embedding.inputs import as_scalar, fixed_unit_weights
+from graphssl_jax._src.embedding.inputs import fixed_unit_weights
 from graphssl_jax._src.embedding.row_blocks import indicators, node_blocks
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.operators import Operator, transition
-from graphssl_jax._src.linalg.eigen_inputs import without_derivative
 
 
 @pytree_dataclass
@@ -26,8 +25,7 @@ class SurfingPPMI:
 
     def rows(self, nodes: ArrayLike) -> Array:
         """Returns `float[len(nodes), n]`, at the cost of `window` products with that many columns."""
-        nodes = checks.as_ids("nodes", nodes, stop=self._walk.shape[0])
-        checks.require_shape("nodes", nodes, (None,), "a list of node ids")
+        nodes = checks.as_ids("nodes", nodes, (None,), "a list of node ids", stop=self._walk.shape[0])
         return _rows(self, nodes)
 
 
@@ -47,7 +45,7 @@ def surfing_ppmi(graph: Graph, *, window: int = 4, alpha: float | Array = 0.98) 
     [0.0, 0.693, 0.0]
     """
     require_graph(graph)
-    alpha = as_scalar("alpha", alpha)
+    alpha = checks.as_scalar("alpha", alpha)
     checks.require("alpha", alpha, lambda v: v <= 1, "it must be at most 1")
     return _surfing_ppmi(graph, alpha, jnp.int32(checks.as_size("window", window)))
 

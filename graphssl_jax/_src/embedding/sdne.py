@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
-from graphssl_jax._src.embedding.inputs import as_dim, as_scalar, fixed_unit_weights
+from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators
 from graphssl_jax._src.graph.graph import Graph
@@ -57,7 +57,7 @@ def sdne(
     widths = as_widths(hidden, as_dim(dim, graph, "sdne"))
     batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
     alpha = _default_alpha(graph) if alpha is None else alpha
-    alpha, beta = as_scalar("alpha", alpha, allow_zero=True), as_scalar("beta", beta)
+    alpha, beta = checks.as_scalar("alpha", alpha, allow_zero=True), checks.as_scalar("beta", beta)
     matrix, alpha = _prepare(graph, alpha)
     task = Task(
         Partial(_rows, matrix), Partial(_loss, alpha, beta), graph.node_mask, widths, batch_size, graph.weights.dtype

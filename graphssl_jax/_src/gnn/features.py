@@ -54,13 +54,11 @@ class SparseFeatures:
 
     def __getitem__(self, ids: ArrayLike) -> "SparseFeatures":
         ids = np.arange(*ids.indices(self.shape[0])) if isinstance(ids, slice) else ids
-        ids = checks.as_ids("ids", ids, stop=self.shape[0])
-        checks.require_shape("ids", ids, (None,), "a list of rows")
+        ids = checks.as_ids("ids", ids, (None,), "a list of rows", stop=self.shape[0])
         return dataclasses.replace(self, _rows=jnp.asarray(ids) if self._rows is None else take(self._rows, ids))
 
     def __matmul__(self, kernel: ArrayLike) -> Array:
-        kernel = checks.as_float("kernel", kernel)
-        checks.require_shape("kernel", kernel, (self.shape[1], ...), "a row for each feature")
+        kernel = checks.as_float("kernel", kernel, (self.shape[1], ...), "a row for each feature")
         return _multiply(self, kernel)
 
     def __repr__(self) -> str:

@@ -147,8 +147,7 @@ def smoothing(graph: AnyGraph, num_nodes: int) -> Callable[[Array], Array]:
 
 
 def _parameter(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> Array:
-    value = checks.as_float(name, value)
-    checks.require_shape(name, value, shape, "it must fit the features and the other parameters")
+    value = checks.as_float(name, value, shape, "it must fit the features and the other parameters")
     return value
 
 

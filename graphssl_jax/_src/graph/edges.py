@@ -44,8 +44,9 @@ def from_edges(
     """
     num_nodes = checks.as_node_count(num_nodes)
     senders, receivers = _as_edges(senders, receivers, num_nodes)
-    weights = checks.as_float("weights", np.ones(len(senders)) if weights is None else weights)
-    checks.require_shape("weights", weights, senders.shape, "one for each of senders")
+    weights = checks.as_float(
+        "weights", np.ones(len(senders)) if weights is None else weights, senders.shape, "one for each of senders"
+    )
     require_weights("weights", weights)
     return merged_graph(senders, receivers, weights, num_nodes=num_nodes, directed=bool(directed), merge=merge)
 

@@ -72,8 +72,7 @@ def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
     [[2.0, 1.0], [1.0, 2.0]]
     """
     xp, senders, receivers = _edge_arrays(graph, graph.node_mask)
-    weight = checks.as_float("weight", weight)
-    checks.require_shape("weight", weight, (), "one number")
+    weight = checks.as_float("weight", weight, (), "one number")
     require_weights("weight", weight)
     size = graph.num_nodes
     looped = xp.where(senders == receivers, senders, size)

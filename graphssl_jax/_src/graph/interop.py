@@ -48,8 +48,7 @@ def from_jraph(
     if weights is None:
         is_scalar = getattr(graphs.edges, "shape", None) in (senders.shape, (*senders.shape, 1))
         weights = checks.as_array(graphs.edges).reshape(-1) if is_scalar else np.ones(len(senders))
-    weights = checks.as_float("weights", weights)
-    checks.require_shape("weights", weights, senders.shape, "one for each of graphs.senders")
+    weights = checks.as_float("weights", weights, senders.shape, "one for each of graphs.senders")
     require_weights("weights", weights)
     weights = merged_in_place(senders, receivers, weights, num_nodes=num_nodes, merge=merge)
     if checks.is_concrete(senders, receivers, weights):

@@ -40,9 +40,7 @@ def shard(graph: Graph, mesh: Mesh, *, partial: bool = False, merge: Merge = "me
     [10.0, 301.0, 30.0]
     """
     require_concrete_graph(graph, "shard")
-    # Under jit even a new constant is traced.
-    if checks.is_traced(jax.device_put(0)):
-        raise TypeError("shard cannot be traced. Call it outside jit, and pass the sharded graph in.")
+    checks.require_untraced("shard")
     if merge not in _MERGES:
         raise ValueError(f"merge is {merge!r}, but it must be 'mean', 'sum' or 'max'.")
     hosts, num_nodes = Hosts(as_mesh(mesh)), graph.num_nodes

@@ -4,6 +4,7 @@ This is Chebyshev-filtered subspace iteration. It works on a block of vectors, w
 product and, unlike Lanczos, finds every copy of a repeated eigenvalue.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.numerics import safe_divide, safe_rsqrt
-from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.numerics import matmul, safe_divide, safe_rsqrt
+from graphssl_jax._src.base.pytree import call_jitted, pytree_dataclass
 from graphssl_jax._src.linalg import eigen_inputs, solvers
 from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
 from graphssl_jax._src.linalg.eigen_filter import Filter, design_filter, spectrum_ends
-from graphssl_jax._src.linalg.eigen_inputs import matmul
 
 MAX_STEPS = 10_000
 _ALWAYS_DENSE = 256
@@ -78,16 +78,16 @@ def top_eigenpairs(
     >>> [round(value, 4) for value in pairs.values.tolist()], bool(pairs.converged)
     ([2.0, -1.0], True)
     """
-    eigen_inputs.require_key(key)
+    checks.require_key(key)
     matvec, size = eigen_inputs.as_linear_map(matvec, size)
     k = checks.as_size("k", k, maximum=size)
     solvers.require_limits(tol, max_steps)
-    run = _jitted_top_eigenpairs if eigen_inputs.compiled_once(matvec) else _top_eigenpairs
-    pairs = run(key, matvec, k, size, tol, max_steps)
+    pairs = call_jitted(_top_eigenpairs, [matvec], key, matvec, k, size, tol, max_steps)
     solvers.warn_unless_converged("top_eigenpairs", pairs, "Allow more steps, and check that matvec is symmetric")
     return pairs
 
 
+@functools.partial(jax.jit, static_argnames=("k", "size"))
 def _top_eigenpairs(
     key: Array, matvec: LinearMap, k: int, size: int, tol: float | Array | None, max_steps: int | Array
 ) -> Eigenpairs:
@@ -99,9 +99,6 @@ def _top_eigenpairs(
         key, lambda x: scale * multiply(x), k=k, size=size, dtype=image.dtype, tol=tol, max_steps=max_steps
     )
     return Eigenpairs(pairs.values / scale, pairs.vectors, pairs.residuals / scale, pairs.converged, pairs.num_steps)
-
-
-_jitted_top_eigenpairs = jax.jit(_top_eigenpairs, static_argnames=("k", "size"))
 
 
 class Subspace(NamedTuple):

@@ -1,8 +1,7 @@
 """What the eigensolver and the SVD ask of their inputs."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +10,15 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, without_derivative
 from graphssl_jax._src.graph.operators import Operator
 from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
-
-
-def matmul(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision="highest")
-
-
-def require_key(key: Any) -> None:
-    """The dense routines draw nothing, so a seed in a key's place would otherwise fail only on a large matrix."""
-    is_array = isinstance(key, jax.Array | np.ndarray)
-    if not (is_array and (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or (key.dtype == np.uint32 and key.ndim))):
-        kind = f"has dtype {key.dtype}" if is_array else f"has type {type(key).__name__}"
-        raise TypeError(f"key {kind}, but must be a PRNG key, such as jax.random.key(0).")
 
 
 def as_linear_map(matvec: Any, size: int | None) -> tuple[LinearMap, int]:
     """Returns an operator, a dense matrix or a function as a function, and its number of columns."""
     if isinstance(matvec, jax.Array | np.ndarray):
-        matrix = checks.as_finite("matvec", matvec)
-        checks.require_shape("matvec", matrix, (None, size), "a matrix")
+        matrix = checks.as_finite("matvec", matvec, (None, size), "a matrix")
         return Partial(matmul, matrix), matrix.shape[1]
     if not callable(matvec):
         raise TypeError(
@@ -49,25 +35,6 @@ def image_of(matvec: LinearMap, size: int) -> jax.ShapeDtypeStruct:
     image = jax.eval_shape(lambda x: matvec(x), jax.ShapeDtypeStruct((size, 2), jnp.float32))
     checks.require_shape("matvec(x), for x of two columns,", image, (None, 2), "a column for each of x")
     return jax.ShapeDtypeStruct(image.shape, jnp.promote_types(image.dtype, jnp.float32))
-
-
-def compiled_once(*functions: LinearMap | None) -> bool:
-    """Whether the functions are pytrees, which a jitted function can take as arguments."""
-    return all(isinstance(function, Operator | Partial | None) for function in functions)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def without_derivative(name: str, value: Array) -> Array:
-    """Returns `value`, and refuses to be differentiated."""
-    return value
-
-
-@without_derivative.defjvp
-def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
-    raise TypeError(
-        f"{name} cannot be differentiated. Pass its inputs through jax.lax.stop_gradient, or use "
-        "laplacian_loss or label_spreading, which have derivatives by the graph's weights."
-    )
 
 
 def refusing_derivatives(name: str, matvec: LinearMap, dtype: Any) -> Callable[[Array], Array]:

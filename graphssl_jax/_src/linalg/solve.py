@@ -47,13 +47,11 @@ def solve(
     >>> solution.value.round(3).tolist(), bool(solution.converged)
     ([2.0, 1.0], True)
     """
-    b = checks.as_finite("b", b)
-    checks.require_shape("b", b, (None,) if b.ndim < 2 else (None, None), "a vector, or a matrix of columns")
+    b = checks.as_finite("b", b, (None,) if b.ndim < 2 else (None, None), "a vector, or a matrix of columns")
     checks.as_size("the number of entries in b", b.size, maximum=sys.maxsize)
     solvers.require_solver(solver, len(b))
     if init is not None:
-        init = checks.as_finite("init", init)
-        checks.require_shape("init", init, b.shape, "that of b")
+        init = checks.as_finite("init", init, b.shape, "that of b")
     are_pytrees = all(isinstance(f, Operator | jax.tree_util.Partial | None) for f in (matvec, preconditioner))
     solution = (_jitted_solve if are_pytrees else _solve)(matvec, b, solver, preconditioner, init)
     if solvers.deserves_warning(solution, solver):

@@ -1,6 +1,7 @@
 """The largest singular triplets of a matrix that is known only by its products."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
-from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide
+from graphssl_jax._src.base.pytree import call_jitted, pytree_dataclass
 from graphssl_jax._src.linalg import eigen_inputs, solvers
 from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
-from graphssl_jax._src.linalg.eigen_inputs import matmul
 
 MAX_STEPS = 1000
 _ALWAYS_DENSE = 256
@@ -74,12 +74,11 @@ def randomized_svd(
     >>> [round(value, 4) for value in triplets.values.tolist()], triplets.right.shape
     ([5.0, 2.0], (3, 2))
     """
-    eigen_inputs.require_key(key)
+    checks.require_key(key)
     matvec, size = eigen_inputs.as_linear_map(matvec, size)
     k = checks.as_size("k", k, maximum=size)
     require_svd_limits(tol, max_steps)
-    run = _jitted_svd if eigen_inputs.compiled_once(matvec, rmatvec) else _svd
-    triplets = run(key, matvec, rmatvec, k, size, tol, max_steps)
+    triplets = call_jitted(_svd, [matvec, rmatvec], key, matvec, rmatvec, k, size, tol, max_steps)
     solvers.warn_unless_converged("randomized_svd", triplets, "Allow more steps or a larger tol, and check rmatvec")
     return triplets
 
@@ -90,6 +89,7 @@ def require_svd_limits(tol: float | Array, max_steps: int | Array) -> None:
     solvers.require_limits(tol, max_steps)
 
 
+@functools.partial(jax.jit, static_argnames=("k", "size"))
 def _svd(
     key: Array,
     matvec: LinearMap,
@@ -120,9 +120,6 @@ def _svd(
         tol=tol,
         max_steps=max_steps,
     )
-
-
-_jitted_svd = jax.jit(_svd, static_argnames=("k", "size"))
 
 
 class _State(NamedTuple):

@@ -22,8 +22,7 @@ def consistency_loss(logits: ArrayLike, *, temperature: float | Array = 0.5, mas
     >>> round(float(gs.consistency_loss([[[20.0, 0.0]], [[0.0, 20.0]]])), 4)
     0.5
     """
-    logits = checks.as_float("logits", logits)
-    checks.require_shape("logits", logits, (None, None, None), "draws, nodes and classes; stack the draws")
+    logits = checks.as_float("logits", logits, (None, None, None), "draws, nodes and classes; stack the draws")
     checks.require_shape("temperature", checks.as_array(temperature), (), "one number")
     checks.require_positive("temperature", temperature)
     return _consistency_loss(logits, temperature, as_weights("mask", mask, logits.shape[1:2]))

@@ -12,7 +12,7 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.losses.skip_gram import as_vectors, pair_weights
+from graphssl_jax._src.losses.skip_gram import pair_weights
 from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 
 # Every path is stored at the length of the longest, which vanishing counts could make as long as n.
@@ -87,10 +87,9 @@ def hierarchical_softmax_loss(
     1.3863
     """
     size = len(tree.paths)
-    vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
-    table = as_vectors("table", table, (size - 1, vectors.shape[1]), "a vector for each of the tree's inner nodes")
-    contexts = checks.as_ids("contexts", contexts, start=-1, stop=size)
-    checks.require_shape("contexts", contexts, vectors.shape[:1], "one for each of vectors")
+    vectors = checks.as_float("vectors", vectors, (None, None), "one vector for each pair")
+    table = checks.as_float("table", table, (size - 1, vectors.shape[1]), "a vector for each of the tree's inner nodes")
+    contexts = checks.as_ids("contexts", contexts, vectors.shape[:1], "one for each of vectors", start=-1, stop=size)
     return _hierarchical_softmax_loss(vectors, table, contexts, tree, as_weights("mask", mask, contexts.shape))
 
 

@@ -93,8 +93,7 @@ def edge_batch(key: Array, graph: Graph, *, batch_size: int, degrees: ArrayLike 
     """
     require_graph(graph)
     if degrees is not None:
-        degrees = checks.as_float("degrees", degrees)
-        checks.require_shape("degrees", degrees, (graph.num_nodes,), "one for each node")
+        degrees = checks.as_float("degrees", degrees, (graph.num_nodes,), "one for each node")
     return _edge_batch(key, graph, degrees, checks.as_size("batch_size", batch_size))
 
 
@@ -122,8 +121,7 @@ def batch_laplacian_loss(
 
 def _as_values(graph: Graph, name: str, values: ArrayLike) -> Array:
     require_graph(graph)
-    values = checks.as_float(name, values)
-    checks.require_shape(name, values, (graph.num_nodes, ...), "one row for each node")
+    values = checks.as_float(name, values, (graph.num_nodes, ...), "one row for each node")
     return values
 
 

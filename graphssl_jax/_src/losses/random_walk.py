@@ -6,7 +6,7 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.losses.skip_gram import as_vectors, negative_sampling_loss
+from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
 from graphssl_jax._src.sampling.negatives import NegativeSampler
 from graphssl_jax._src.sampling.walks import WalkSampler
 
@@ -39,7 +39,7 @@ def random_walk_loss(
     """
     if not (isinstance(walks, WalkSampler) and isinstance(negatives, NegativeSampler)):
         raise TypeError("walks must come from walk_sampler(graph), and negatives from negative_sampler(graph).")
-    vectors = as_vectors("vectors", vectors, (len(walks._rows.offsets) - 1, None), "a vector for each node")
+    vectors = checks.as_float("vectors", vectors, (len(walks._rows.offsets) - 1, None), "a vector for each node")
     window, num_negatives = checks.as_size("window", window), checks.as_size("num_negatives", num_negatives)
     walk_key, step_key, negative_key = jax.random.split(key, 3)
     nodes = jnp.arange(len(vectors), dtype=jnp.int32)

@@ -4,8 +4,6 @@ They take vectors, not ids, so that the vectors may come from a table or from a 
 Where they do take ids, -1 is skipped. An id past the end is an error or, if it is traced, gives NaN.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,12 +12,6 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.losses.supervised import as_weights, masked_cross_entropy, weighted_mean
-
-
-def as_vectors(name: str, vectors: ArrayLike, shape: tuple[Any, ...], meaning: str) -> Array:
-    vectors = checks.as_float(name, vectors)
-    checks.require_shape(name, vectors, shape, meaning)
-    return vectors
 
 
 def pair_weights(mask: Array | None, *, skipped: Array, past_end: Array) -> Array:
@@ -40,10 +32,11 @@ def softmax_loss(vectors: ArrayLike, table: ArrayLike, contexts: ArrayLike, *, m
     >>> round(gs.softmax_loss(jnp.ones((1, 2)), jnp.zeros((4, 2)), [3]).item(), 4)  # log 4
     1.3863
     """
-    vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
-    table = as_vectors("table", table, (None, vectors.shape[1]), "a vector for each node, as wide as vectors")
-    contexts = checks.as_ids("contexts", contexts, start=-1, stop=len(table))
-    checks.require_shape("contexts", contexts, vectors.shape[:1], "one for each of vectors")
+    vectors = checks.as_float("vectors", vectors, (None, None), "one vector for each pair")
+    table = checks.as_float("table", table, (None, vectors.shape[1]), "a vector for each node, as wide as vectors")
+    contexts = checks.as_ids(
+        "contexts", contexts, vectors.shape[:1], "one for each of vectors", start=-1, stop=len(table)
+    )
     return _softmax_loss(vectors, table, contexts, as_weights("mask", mask, contexts.shape))
 
 
@@ -74,8 +67,8 @@ def negative_sampling_loss(
     >>> round(float(gs.negative_sampling_loss(zeros, zeros, zeros[:1]) / jnp.log(2)), 4)
     2.0
     """
-    vectors = as_vectors("vectors", vectors, (None, None), "one vector for each pair")
-    context_vectors = as_vectors("context_vectors", context_vectors, vectors.shape, "that of vectors")
+    vectors = checks.as_float("vectors", vectors, (None, None), "one vector for each pair")
+    context_vectors = checks.as_float("context_vectors", context_vectors, vectors.shape, "that of vectors")
     negative_vectors = checks.as_float("negative_vectors", negative_vectors)
     shape = (len(vectors),) * (negative_vectors.ndim == 3) + (None, vectors.shape[1])
     checks.require_shape("negative_vectors", negative_vectors, shape, "K vectors for each pair, or K for all")
@@ -123,8 +116,10 @@ def line_loss(
     >>> round(gs.line_loss(jnp.zeros((3, 2)), [0], [1], [2]).item(), 4)  # 2 log 2
     1.3863
     """
-    table = as_vectors("table", table, (None, None), "a vector for each node")
-    contexts = table if context_table is None else as_vectors("context_table", context_table, table.shape, "as table")
+    table = checks.as_float("table", table, (None, None), "a vector for each node")
+    contexts = (
+        table if context_table is None else checks.as_float("context_table", context_table, table.shape, "as table")
+    )
     senders, receivers, negatives = (
         checks.as_ids(name, ids, start=-1, stop=len(table))
         for name, ids in (("senders", senders), ("receivers", receivers), ("negatives", negatives))

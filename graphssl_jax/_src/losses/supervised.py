@@ -22,10 +22,10 @@ def masked_cross_entropy(logits: ArrayLike, labels: ArrayLike, *, weights: Array
     >>> round(float(gs.masked_cross_entropy([[0.0, 0.0], [9.0, 0.0]], [1, -1])), 4)
     0.6931
     """
-    logits = checks.as_float("logits", logits)
-    checks.require_shape("logits", logits, (None, None), "a row for each node and a column for each class")
-    labels = checks.as_ids("labels", labels, start=-1, stop=logits.shape[1])
-    checks.require_shape("labels", labels, logits.shape[:1], "one for each row of logits")
+    logits = checks.as_float("logits", logits, (None, None), "a row for each node and a column for each class")
+    labels = checks.as_ids(
+        "labels", labels, logits.shape[:1], "one for each row of logits", start=-1, stop=logits.shape[1]
+    )
     return _masked_cross_entropy(logits, labels, as_weights("weights", weights, labels.shape))
 
 
@@ -41,8 +41,7 @@ def _masked_cross_entropy(logits: Array, labels: Array, weights: Array | None) -
 def as_weights(name: str, weights: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
     if weights is None:
         return None
-    weights = checks.as_float(name, weights)
-    checks.require_shape(name, weights, shape, "one for each term of the loss")
+    weights = checks.as_float(name, weights, shape, "one for each term of the loss")
     checks.require(name, weights, lambda w: w >= 0, "it must not be negative")
     return weights
 

@@ -17,7 +17,6 @@ from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass, static
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.linalg.solvers import warn_unless_converged
 from graphssl_jax._src.losses.supervised import masked_cross_entropy
 from graphssl_jax._src.neighbors.knn import knn_graph
@@ -109,9 +108,8 @@ def deep_label_propagation(
     >>> result.pseudo_labels.labels.tolist()
     [0, 0, 1, 1]
     """
-    require_key(key)
-    if not checks.is_concrete(key, x, labels, params, init, jax.device_put(0)):
-        raise TypeError("deep_label_propagation cannot be traced. Call it outside jit and vmap.")
+    checks.require_key(key)
+    checks.require_untraced("deep_label_propagation", key, x, labels, params, init)
     num_rounds = checks.as_size("num_rounds", num_rounds)
     steps_per_round = checks.as_size("steps_per_round", steps_per_round)
     batch_size = checks.as_size("batch_size", batch_size)
@@ -246,8 +244,9 @@ def _count_classes(network: Network, params: Any, x: Array) -> int:
 
 
 def _as_labels(labels: ArrayLike, num_rows: int, num_classes: int) -> np.ndarray:
-    labels = checks.as_ids("labels", labels, start=-1, stop=2**31 - 1)
-    checks.require_shape("labels", labels, (num_rows,), "one for each row of x, with -1 for none")
+    labels = checks.as_ids(
+        "labels", labels, (num_rows,), "one for each row of x, with -1 for none", start=-1, stop=2**31 - 1
+    )
     checks.require("labels", labels, lambda v: v < num_classes, f"the network has logits for {num_classes} classes")
     if not (labels >= 0).any():
         raise ValueError("labels holds only -1, but at least one row must have a label.")
@@ -256,6 +255,5 @@ def _as_labels(labels: ArrayLike, num_rows: int, num_classes: int) -> np.ndarray
 
 def _as_init(init: ArrayLike, targets: Array) -> Array:
     refuse_whole_result("init", init)
-    init = checks.as_finite("init", init)
-    checks.require_shape("init", init, targets.shape, "a row for each row of x, and a column for each logit")
+    init = checks.as_finite("init", init, targets.shape, "a row for each row of x, and a column for each logit")
     return init.astype(targets.dtype)

@@ -15,7 +15,6 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.pytree import as_pytree
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.losses.held_out import held_out_measures
 from graphssl_jax._src.propagation.rules import Propagate, as_distributions, require_function, run_builder
 from graphssl_jax._src.propagation.spreading import label_spreading
@@ -63,7 +62,7 @@ def learn_graph(
     >>> int(fit.params.argmin())  # the edge between the classes
     1
     """
-    require_key(key)
+    checks.require_key(key)
     require_function("build_graph", build_graph, "lambda log_scale: gs.knn_graph(x * jnp.exp(log_scale))")
     require_function("propagate", propagate, "gs.poisson")
     targets = as_distributions("targets", targets, None)

@@ -40,8 +40,9 @@ class LogisticClassifier:
 
     def logits(self, vectors: ArrayLike) -> Array:
         """Returns `vectors @ kernel + bias`, `float[m, C]`."""
-        vectors = checks.as_finite("vectors", vectors)
-        checks.require_shape("vectors", vectors, (None, len(self.kernel)), "rows as wide as those it was fitted to")
+        vectors = checks.as_finite(
+            "vectors", vectors, (None, len(self.kernel)), "rows as wide as those it was fitted to"
+        )
         return _matmul(vectors, self.kernel) + self.bias
 
     def predict_probabilities(self, vectors: ArrayLike) -> Array:
@@ -84,8 +85,7 @@ def logistic_regression(
     >>> classifier.predict([[-3.0], [3.0]]).tolist()
     [0, 1]
     """
-    vectors = checks.as_finite("vectors", vectors)
-    checks.require_shape("vectors", vectors, (None, None), "a vector for each node")
+    vectors = checks.as_finite("vectors", vectors, (None, None), "a vector for each node")
     for name, value in (("c", c), ("tol", tol), ("max_steps", max_steps)):
         checks.require_shape(name, checks.as_array(value), (), "one number")
         checks.require_positive(name, value)

@@ -13,7 +13,6 @@ from jax.sharding import Mesh
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.batches import count_threads, even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.cells import build_cells
 from graphssl_jax._src.neighbors.distances import Metric
@@ -54,7 +53,7 @@ def approximate_neighbors(
     >>> found.indices.tolist(), found.distances.tolist()
     ([[1], [0], [1]], [[1.0], [1.0], [2.0]])
     """
-    require_key(key)
+    checks.require_key(key)
     x, queries = distances.as_shifted_points(x, metric, queries)
     num_queries = None if queries is None else len(queries)
     k = as_neighbor_count(k, len(x), num_queries)

@@ -84,8 +84,7 @@ def relative_to_rim(squared: Array, rim: Array) -> Array:
 
 
 def apply_kernel(kernel: Kernel, scaled: Array) -> Array:
-    weights = checks.as_float("the kernel's result", kernel(scaled))
-    checks.require_shape("the kernel's result", weights, scaled.shape, "a kernel works elementwise")
+    weights = checks.as_float("the kernel's result", kernel(scaled), scaled.shape, "a kernel works elementwise")
     return weights
 
 

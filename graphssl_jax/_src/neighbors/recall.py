@@ -10,7 +10,6 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import search
@@ -52,7 +51,7 @@ def estimate_recall(
     >>> float(gs.estimate_recall(jax.random.key(0), [[0.0], [1.0], [3.0], [7.0]], [[1], [0], [1], [0]]))
     0.75
     """
-    require_key(key)
+    checks.require_key(key)
     x, queries = distances.as_shifted_points(x, metric, queries)
     indices, k = as_indices(neighbors, len(x), len(x if queries is None else queries), k)
     k = as_neighbor_count(k, len(x), None if queries is None else len(queries))

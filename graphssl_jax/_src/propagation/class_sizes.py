@@ -31,8 +31,7 @@ class Balance:
 def as_class_priors(class_priors: ArrayLike | None, num_classes: int) -> Array | None:
     if class_priors is None:
         return None
-    priors = checks.as_finite("class_priors", class_priors)
-    checks.require_shape("class_priors", priors, (num_classes,), "one for each class")
+    priors = checks.as_finite("class_priors", class_priors, (num_classes,), "one for each class")
     checks.require("class_priors", priors, lambda q: q >= 0, "it must not be negative")
     rule = "priors must sum to one; divide class counts by their total"
     checks.require("The sum of class_priors", priors.sum(), lambda total: abs(total - 1) < 1e-3, rule)

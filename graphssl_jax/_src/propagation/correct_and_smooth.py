@@ -61,8 +61,7 @@ def correct_and_smooth(
     targets = as_distributions("targets", targets, graph.num_nodes)
     checks.require_shape("targets", targets, probabilities.shape, "as many classes as probabilities")
     if scale is not None:
-        scale = checks.as_finite("scale", scale)
-        checks.require_shape("scale", scale, (), "one number; sweep several with jax.vmap")
+        scale = checks.as_finite("scale", scale, (), "one number; sweep several with jax.vmap")
         checks.require("scale", scale, lambda s: s >= 0, "it must not be negative")
     errors, labelled = _errors(probabilities, targets, graph.node_mask)
     spread = run_propagation("correct", correct, graph, errors, mask=labelled)

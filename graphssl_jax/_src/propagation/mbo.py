@@ -10,11 +10,10 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import any_true, safe_divide
+from graphssl_jax._src.base.numerics import any_true, safe_divide, without_derivative
 from graphssl_jax._src.graph.components import component_roots, component_sums
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
-from graphssl_jax._src.linalg.eigen_inputs import without_derivative
 from graphssl_jax._src.linalg.heat import smoother
 from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, ConvergenceWarning, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
@@ -74,8 +73,7 @@ def poisson_mbo(
         ignored = ~np.asarray(mask)[:, None]
         checks.require("targets", targets, lambda t: (t >= 0) | ignored, "a labelled row must be probabilities")
     class_priors = as_class_priors(class_priors, targets.shape[1])
-    num_rounds = checks.as_ids("num_rounds", num_rounds, start=1, stop=2**31 - 1)
-    checks.require_shape("num_rounds", num_rounds, (), "one number")
+    num_rounds = checks.as_ids("num_rounds", num_rounds, (), "one number", start=1, stop=2**31 - 1)
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
     start, fits, result = _poisson_mbo(graph, targets, mask, class_priors, num_rounds, heat_steps, solver)
     warn_if_missed("poisson_mbo's first solve", start, solver, graph)

@@ -58,8 +58,7 @@ def extend_scores(
     x, queries = distances.as_shifted_points(x, metric, checks.as_array(queries))
     bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
     refuse_whole_result("scores", scores)
-    scores = checks.as_finite("scores", scores)
-    checks.require_shape("scores", scores, (len(x), None), "a row for each row of x")
+    scores = checks.as_finite("scores", scores, (len(x), None), "a row for each row of x")
     checks.as_size("the number of columns in scores", scores.shape[1])
     if neighbors is None:
         k = checks.as_size("k", min(10, len(x)) if k is None else k, maximum=len(x))

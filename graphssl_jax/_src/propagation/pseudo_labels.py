@@ -51,10 +51,15 @@ def pseudo_labels(scores: ArrayLike, labels: ArrayLike, *, temperature: float | 
     ([0, 0, 0, 1], [0.67, 0.67, 0.0, 2.0])
     """
     refuse_whole_result("scores", scores)
-    scores = checks.as_finite("scores", scores)
-    checks.require_shape("scores", scores, (None, None), "a row for each node and a column for each class")
-    labels = checks.as_ids("labels", labels, start=-1, stop=scores.shape[1])
-    checks.require_shape("labels", labels, scores.shape[:1], "one for each row of scores, with -1 for none")
+    scores = checks.as_finite("scores", scores, (None, None), "a row for each node and a column for each class")
+    labels = checks.as_ids(
+        "labels",
+        labels,
+        scores.shape[:1],
+        "one for each row of scores, with -1 for none",
+        start=-1,
+        stop=scores.shape[1],
+    )
     if temperature is not None:
         checks.require_positive("temperature", temperature)
     return _pseudo_labels(scores, labels, temperature)

@@ -44,8 +44,7 @@ def run_builder(build_graph: Callable[[Any], Graph], argument: Any) -> Graph:
 def as_distributions(name: str, rows: ArrayLike, size: int | None) -> Array:
     """Returns `float[size, C]` whose rows each sum to one, or are zero."""
     refuse_whole_result(name, rows)
-    rows = checks.as_float(name, rows)
-    checks.require_shape(name, rows, (size, None), "a row for each point and a column for each class; see one_hot")
+    rows = checks.as_float(name, rows, (size, None), "a row for each point and a column for each class; see one_hot")
     checks.require(
         name,
         rows,

@@ -23,8 +23,7 @@ def refuse_whole_result(name: str, value: object) -> None:
 
 def _as_scores(scores: ArrayLike) -> Array:
     refuse_whole_result("scores", scores)
-    scores = checks.as_float("scores", scores)
-    checks.require_shape("scores", scores, (..., None, None), "a row for each node and a column for each class")
+    scores = checks.as_float("scores", scores, (..., None, None), "a row for each node and a column for each class")
     return scores
 
 
@@ -128,8 +127,7 @@ def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: Ar
     scores = _as_scores(scores)
     checks.require_shape("scores", scores, (None, None), "a row for each node and a column for each class")
     if class_priors is not None:
-        class_priors = checks.as_float("class_priors", class_priors)
-        checks.require_shape("class_priors", class_priors, scores.shape[1:], "one for each class")
+        class_priors = checks.as_float("class_priors", class_priors, scores.shape[1:], "one for each class")
         rule = "priors must not be negative and must sum to one"
         checks.require("class_priors", class_priors, lambda q: (q >= 0).all() & (abs(q.sum() - 1) < 1e-3), rule)
     return _class_mass_normalize(scores, checks.as_mask("mask", mask, len(scores))[:, None], class_priors)

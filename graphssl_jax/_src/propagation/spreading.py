@@ -45,8 +45,7 @@ def label_spreading(
 
 
 def as_alpha(alpha: float | Array) -> Array:
-    alpha = checks.as_float("alpha", alpha)
-    checks.require_shape("alpha", alpha, (), "one number; sweep several with jax.vmap")
+    alpha = checks.as_float("alpha", alpha, (), "one number; sweep several with jax.vmap")
     checks.require("alpha", alpha, lambda a: (a >= 0) & (a < 1), "it must be at least 0 and below 1")
     return alpha
 

@@ -37,8 +37,7 @@ def check_problem(
     """Returns checked targets, mask and init. `zeros_matter` if a label of zero differs from none."""
     require_undirected(graph, method)
     solvers.require_solver(solver, graph.num_nodes)
-    targets = checks.as_float("targets", targets)
-    checks.require_shape("targets", targets, (graph.num_nodes, None), _shape_advice(graph, targets))
+    targets = checks.as_float("targets", targets, (graph.num_nodes, None), _shape_advice(graph, targets))
     checks.as_size("the number of columns in targets", targets.shape[1])
     if mask is None:
         checks.require("targets", targets, np.isfinite, "it must be finite; mark the labelled rows with mask=")
@@ -55,8 +54,7 @@ def check_problem(
             checks.require("targets", targets, lambda t: np.isfinite(t) | unlabelled, "labelled rows must be finite")
     if init is not None:
         refuse_whole_result("init", init)
-        init = checks.as_finite("init", init)
-        checks.require_shape("init", init, targets.shape, "that of targets")
+        init = checks.as_finite("init", init, targets.shape, "that of targets")
     return targets, mask, init
 
 

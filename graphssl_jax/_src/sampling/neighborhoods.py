@@ -71,8 +71,7 @@ class NeighborSampler:
         if not isinstance(fan_outs, Sequence) or not fan_outs:
             raise ValueError(f"fan_outs is {fan_outs!r}, but must list a number for each layer, such as (10, 5).")
         sizes = tuple(checks.as_size("each of fan_outs", size) for size in fan_outs)
-        nodes = checks.as_ids("nodes", nodes, stop=len(self._degrees))
-        checks.require_shape("nodes", nodes, (None,), "a list of node ids")
+        nodes = checks.as_ids("nodes", nodes, (None,), "a list of node ids", stop=len(self._degrees))
         checks.as_size("the size of the neighbourhood", len(nodes) * math.prod(1 + size for size in sizes))
         return _sample(self, key, nodes, sizes)
 

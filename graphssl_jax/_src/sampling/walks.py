@@ -81,8 +81,7 @@ def random_walks(
 
 
 def _as_bias(name: str, value: float | Array) -> Array:
-    bias = checks.as_float(name, value)
-    checks.require_shape(name, bias, (), "one number")
+    bias = checks.as_float(name, value, (), "one number")
     checks.require_positive(name, value)  # under jit, `bias` is traced even where this is not
     checks.require_positive(name, bias)  # narrowing to float32 can give zero
     return bias

@@ -13,7 +13,6 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_undirected
 from graphssl_jax._src.graph.operators import normalized_adjacency
 from graphssl_jax._src.linalg import solvers
-from graphssl_jax._src.linalg.eigen_inputs import require_key
 from graphssl_jax._src.linalg.solve import solve_columns
 from graphssl_jax._src.linalg.solvers import ConjugateGradient, Solution
 from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
@@ -45,8 +44,7 @@ def select_by_uncertainty(scores: ArrayLike, mask: ArrayLike, *, count: int) -> 
     [2]
     """
     refuse_whole_result("scores", scores)
-    scores = checks.as_finite("scores", scores)
-    checks.require_shape("scores", scores, (None, None), "a row for each node and a column for each class")
+    scores = checks.as_finite("scores", scores, (None, None), "a row for each node and a column for each class")
     checks.as_size("the number of classes in scores", scores.shape[1], minimum=2)
     mask = checks.as_mask("mask", mask, len(scores))
     return _smallest_gaps(probabilities(scores), mask, _as_count(count, mask))
@@ -94,7 +92,7 @@ def select_by_variance(
     >>> gs.select_by_variance(jax.random.key(0), stars, [False] * 7, count=2).tolist()
     [0, 4]
     """
-    require_key(key)
+    checks.require_key(key)
     require_undirected(graph, "select_by_variance")
     mask = checks.as_mask("mask", mask, graph.num_nodes) | ~graph.node_mask
     count = _as_count(count, mask)
