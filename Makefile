@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN = .venv/bin
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all lint docs benchmarks
+.PHONY: demo test test-slow test-all lint docs benchmarks
 
 demo: .venv/installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/installed-dev
 	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 test-all: .venv/installed-dev
 	$(PYTEST)

@@ -1,5 +1,6 @@
 """Sphinx settings. The API reference is written at build time, a page for each folder of the source."""
 
+import ast
 import inspect
 import pathlib
 
@@ -50,13 +51,7 @@ def write_page(name, title, module, members):
 
 def hide_constructor(app, what, name, value, options, signature, annotation):
     """Results and samplers come from functions, so their constructors are not public."""
-    if (
-        what == "class"
-        and signature
-        and "._src." in value.__module__
-        and name.count(".") == 1
-        and value not in SETTINGS
-    ):
+    if what == "class" and signature and value.__module__ == gs.__name__ and value not in SETTINGS:
         return "", None
 
 
@@ -64,10 +59,16 @@ def setup(app):
     app.connect("autodoc-process-signature", hide_constructor)
 
 
-SETTINGS = (gs.ConjugateGradient, gs.Iteration, gs.ClosedForm)
+SETTINGS = (gs.ConjugateGradient, gs.Iteration, gs.ClosedForm, gs.Propagation, gs.Solution)
+FOLDERS = {
+    alias.name: node.module.split(".")[2]
+    for node in ast.parse(inspect.getsource(gs)).body
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+}
 by_folder = {folder: [] for folder in TITLES}
 for public in gs.__all__:
-    by_folder[getattr(gs, public).__module__.split(".")[2]].append(public)
+    by_folder[FOLDERS[public]].append(public)
 for folder, title in TITLES.items():
     write_page(folder, title, gs, by_folder[folder])
 write_page("linen", "Flax modules", gs.linen, gs.linen.__all__)

@@ -35,6 +35,7 @@ from graphssl_jax._src.graph.operators import (
     Operator,
     adjacency,
     degrees,
+    diagonal,
     laplacian,
     normalized_adjacency,
     random_walk_laplacian,
@@ -43,10 +44,12 @@ from graphssl_jax._src.graph.operators import (
 from graphssl_jax._src.graph.sharding import shard
 from graphssl_jax._src.io.dataset import Dataset, read_dataset
 from graphssl_jax._src.io.writing import write_graph, write_labels, write_vectors
+from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.linalg.eigen import Eigenpairs, top_eigenpairs
 from graphssl_jax._src.linalg.fixed_point import fixed_point
+from graphssl_jax._src.linalg.plain_solvers import ClosedForm, Iteration
 from graphssl_jax._src.linalg.solve import solve
-from graphssl_jax._src.linalg.solvers import ClosedForm, ConjugateGradient, ConvergenceWarning, Iteration, Solution
+from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solution, Solver
 from graphssl_jax._src.linalg.svd import SingularTriplets, randomized_svd
 from graphssl_jax._src.losses.autoencoder import dngr_loss, sdne_loss
 from graphssl_jax._src.losses.consistency import consistency_loss
@@ -130,6 +133,7 @@ __all__ = [
     "PseudoLabels",
     "SingularTriplets",
     "Solution",
+    "Solver",
     "SparseFeatures",
     "SurfingPPMI",
     "TrainState",
@@ -157,6 +161,7 @@ __all__ = [
     "deepwalk",
     "degree_features",
     "degrees",
+    "diagonal",
     "dngr",
     "dngr_loss",
     "dropout",

@@ -12,7 +12,8 @@ from graphssl_jax._src.cli.main import _parser
 
 PINNED = pathlib.Path(__file__).with_suffix(".txt")
 # Users make these. The other classes of `graphssl_jax` are results, whose constructors are not public.
-CONSTRUCTED = (gs.ClosedForm, gs.ConjugateGradient, gs.Iteration)
+CONSTRUCTED = (gs.ClosedForm, gs.ConjugateGradient, gs.Iteration, gs.Propagation, gs.Solution)
+OPERATIONS = ("__call__", "__matmul__", "__add__", "__sub__", "__mul__", "__truediv__", "__neg__")
 FLAX_FIELDS = {"parent", "name"}
 
 
@@ -41,7 +42,7 @@ def members(name, cls):
         yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
     for owner in (base for base in cls.__mro__ if base.__module__.startswith("graphssl_jax")):
         for attribute, value in vars(owner).items():
-            if attribute in ("__call__", "__matmul__") or not attribute.startswith(("_", "setup")):
+            if attribute in OPERATIONS or not attribute.startswith(("_", "setup")):
                 if isinstance(value, property):
                     yield f"{name}.{attribute}"
                 elif inspect.isfunction(value):

@@ -1,7 +1,7 @@
 """Every example in the docstrings, the README and the manual runs, and prints what it shows."""
 
+import ast
 import doctest
-import importlib
 import pathlib
 import re
 
@@ -20,8 +20,13 @@ PAGES = [
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: f"{path.parent.name}.{path.stem}")
 def test_docstring_examples(path):
-    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    failed, attempted = doctest.testmod(module, globs={"gs": gs, "jax": jax, "jnp": jnp})
+    # Public classes name their public module, where `testmod` would not look for them.
+    source, runner, parser = ast.parse(path.read_text("utf-8")), doctest.DocTestRunner(), doctest.DocTestParser()
+    for node in ast.walk(source):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and (text := ast.get_docstring(node)):
+            names = {"gs": gs, "jax": jax, "jnp": jnp}
+            runner.run(parser.get_doctest(text, names, getattr(node, "name", path.stem), str(path), 0))
+    failed, attempted = runner.summarize()
     assert attempted and not failed
 
 

@@ -8,7 +8,7 @@ import scipy.sparse
 
 import graphssl_jax as gs
 from graphssl_jax._src.auto import problem
-from graphssl_jax._src.auto.classify import METHODS
+from graphssl_jax._src.auto.methods import METHODS
 
 KEY = jax.random.key(0)
 TRUTH = np.repeat([0, 1, 2], 30)

@@ -1,5 +1,6 @@
 """What each release stored opens, and gives the results that it gave then."""
 
+import copy
 import pathlib
 import pickle
 import shutil
@@ -45,8 +46,8 @@ def test_a_model_has_the_same_parameters_and_outputs(name):
 @pytest.mark.parametrize("kind", ["orbax", "pickle"])
 def test_a_checkpoint_resumes_as_it_did(kind, tmp_path):
     with orbax.checkpoint.StandardCheckpointer() as checkpointer:
-        copy = shutil.copytree(V1 / "checkpoint", tmp_path / "checkpoint")
-        state = unpickled("state") if kind == "pickle" else checkpointer.restore(copy, cases.first_state())
+        folder = shutil.copytree(V1 / "checkpoint", tmp_path / "checkpoint")
+        state = unpickled("state") if kind == "pickle" else checkpointer.restore(folder, cases.first_state())
     resumed = cases.train(state, 30)
     assert resumed.step == 35
     np.testing.assert_allclose(
@@ -81,3 +82,20 @@ def test_text_files_are_written_as_they_were(tmp_path):
     exact = [name for name in names if not name.startswith("labels")]
     assert len(exact) == 9
     assert [name for name in exact if (tmp_path / name).read_bytes() != (V1 / name).read_bytes()] == []
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_new_pickle_of_a_graph_is_public_and_keeps_its_shapes(name):
+    graph = cases.graphs()[name]
+    data = pickle.dumps(graph)
+    assert b"graphssl_jax._src" not in data and b"_layouts" not in data
+    for restored in (pickle.loads(data), unpickled(name), copy.deepcopy(graph)):
+        assert jax.tree.structure(restored) == jax.tree.structure(graph)
+        assert [*map(np.shape, jax.tree.leaves(restored))] == [*map(np.shape, jax.tree.leaves(graph))]
+        np.testing.assert_allclose(cases.product(restored), RESULTS[name], rtol=1e-5, atol=1e-5)
+
+
+def test_a_new_pickle_of_a_training_state_is_public():
+    data = pickle.dumps(unpickled("state"))
+    assert b"graphssl_jax._src" not in data
+    assert pickle.loads(data).best.step == unpickled("state").best.step > 0

@@ -53,6 +53,13 @@ TABLE = [
     row(gs.confidence, SCORES),
     row(gs.connected_components, GRAPH),
     row(gs.degrees, GRAPH),
+    row(
+        gs.diagonal,
+        DIRECTED,
+        WEIGHTS,
+        SCALAR,
+        via=lambda g, v, c: (c * gs.diagonal(v) @ gs.adjacency(g) - gs.laplacian(g)).T,
+    ),
     row(gs.edge_batch, KEY, GRAPH, batch_size=6),
     row(gs.find_edges, GRAPH, *EDGES[::-1]),
     row(gs.fixed_point, GRAPH, POINTS, via=lambda g, b: gs.fixed_point(lambda x: b + gs.transition(g) @ x / 2, b)),

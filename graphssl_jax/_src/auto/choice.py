@@ -29,8 +29,8 @@ class Choice(NamedTuple):
     candidates: dict[str, float]
 
 
-def choose(key: Array, problem: Problem, run: Callable[[str, Problem], Array]) -> Choice:
-    """Takes the most preferred candidate that is within one standard error of the most accurate."""
+def choose(key: Array, problem: Problem, run: Callable[[str, Problem], Array], methods: list[str] | None) -> Choice:
+    """Takes the first of `methods`, or of those that suit the problem, within one standard error of the best."""
     has_graph = problem.given_graph is not None
     problem = dataclasses.replace(problem, given_graph=problem.undirected_graph())
     finished: dict[str, Array] = {}
@@ -40,7 +40,7 @@ def choose(key: Array, problem: Problem, run: Callable[[str, Problem], Array]) -
             finished[method] = run(method, problem)
         return finished[method]
 
-    methods = _by_preference(problem, has_graph, on_all_labels)
+    methods = methods or _by_preference(problem, has_graph, on_all_labels)
     if problem.validation_labels is not None:
         hits = {method: _hits(on_all_labels(method), problem.validation_labels) for method in methods}
     elif folds := list(_folds(key, problem)):

@@ -1,59 +1,24 @@
 """One call for a whole method."""
 
-from collections.abc import Callable
-from functools import partial
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from graphssl_jax._src.auto import choice as auto
-from graphssl_jax._src.auto import linear, propagated
-from graphssl_jax._src.auto import networks as gnn
-from graphssl_jax._src.auto.embedded import by_embedding
-from graphssl_jax._src.auto.problem import as_problem
+from graphssl_jax._src.auto.choice import choose
+from graphssl_jax._src.auto.methods import METHODS, by_name
+from graphssl_jax._src.auto.problem import Problem, as_problem
 from graphssl_jax._src.auto.result import Classification
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.embedding.dngr import dngr
-from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
-from graphssl_jax._src.embedding.hope import hope
-from graphssl_jax._src.embedding.line import line
-from graphssl_jax._src.embedding.lle import lle
-from graphssl_jax._src.embedding.netmf import netmf
-from graphssl_jax._src.embedding.sdne import sdne
-from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
+from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.methods.planetoid import by_planetoid
+from graphssl_jax._src.propagation.rules import Rule
 from graphssl_jax._src.propagation.scores import predict, probabilities
 from graphssl_jax._src.propagation.targets import one_hot
-
-_EMBEDDINGS: tuple[Callable[..., Any], ...] = (
-    deepwalk,
-    node2vec,
-    line,
-    laplacian_eigenmaps,
-    lle,
-    hope,
-    netmf,
-    sdne,
-    dngr,
-)
-
-# Each is `method(key, problem, **options)`, and returns scores that are not negative, with zeros for no answer.
-METHODS: dict[str, Callable[..., Array]] = {
-    "harmonic": propagated.by_harmonic,
-    "label_spreading": propagated.by_spreading,
-    "poisson": propagated.by_poisson,
-    "poisson_mbo": propagated.by_poisson_mbo,
-    **{embed.__name__: partial(by_embedding, embed) for embed in _EMBEDDINGS},
-    "logistic_regression": linear.by_logistic_regression,
-    "planetoid": by_planetoid,
-    "gcn": gnn.by_gcn,
-    "sage": gnn.by_sage,
-    "gat": gnn.by_gat,
-    "appnp": gnn.by_appnp,
-    "grand": gnn.by_grand,
-}
 
 
 def classify(
@@ -62,8 +27,9 @@ def classify(
     *,
     graph: Graph | None = None,
     features: Any = None,
+    has_features: ArrayLike | None = None,
     validation_labels: ArrayLike | None = None,
-    method: str = "auto",
+    method: str | Rule | Sequence[str | Rule] = "auto",
     **options: Any,
 ) -> Classification:
     """Gives every node a class, by a whole method with general defaults. Cannot be traced.
@@ -74,24 +40,57 @@ def classify(
         graph: Left out, the 10-nearest-neighbour graph of `features`, approximate past 30,000 points.
             A directed one is symmetrised.
         features: `[n, d]`, dense or SciPy sparse.
+        has_features: `bool[n]`, false where a row of `features` is only a stand-in. Such a node is no point's
+            neighbour, and gets -1 unless `graph` joins it to a label or to real features.
         validation_labels: Like `labels`, for other nodes. "auto" picks its method by them, and Planetoid and
             the GNNs their best step.
         method: The name of a propagation or an embedding, "logistic_regression", "planetoid", "gcn", "sage",
-            "gat", "appnp" or "grand". "auto" tries a few on held-out labels, and the result has their scores.
+            "gat", "appnp" or "grand"; or any rule, which gets the graph and one-hot targets. A list of those is
+            tried on held-out labels, and the first that is about as accurate as the best is used. "auto" makes
+            such a list.
         **options: The method's own, such as `alpha` or `dim`.
 
     >>> points = [[0.0], [1.0], [2.0], [10.0], [11.0], [12.0]]
     >>> gs.classify(jax.random.key(0), [0, -1, -1, -1, -1, 1], features=points).labels.tolist()
     [0, 0, 0, 1, 1, 1]
     """
-    if method not in ("auto", *METHODS):
-        raise ValueError(f"method is {method!r}, but it must be one of: auto, {', '.join(METHODS)}.")
-    if method == "auto" and options:
+    is_auto = isinstance(method, str) and method == "auto"
+    is_choice = is_auto or isinstance(method, list | tuple)
+    if is_choice and options:
         raise ValueError(f"The options {list(options)} belong to one method. Name it with method=.")
-    problem = as_problem(labels, graph, features, validation_labels)
-    if method == "auto":
-        method, scores, candidates = auto.choose(key, problem, lambda name, part: METHODS[name](key, part))
+    methods = METHODS if is_auto else by_name(method if is_choice else [method])
+    whole = as_problem(labels, graph, features, validation_labels)
+    problem, rows, is_known = _without_stand_ins(whole, has_features)
+
+    def run(name: str, part: Problem) -> Array:
+        return methods[name](key, part, **options)
+
+    if is_choice:
+        name, scores, candidates = choose(key, problem, run, None if is_auto else list(methods))
     else:
-        scores, candidates = METHODS[method](key, problem, **options), {}
-    scores = jnp.where(problem.labels[:, None] >= 0, one_hot(problem.labels, problem.num_classes), scores)
-    return Classification(predict(scores), probabilities(scores), candidates, method)
+        (name,), candidates = methods, {}
+        scores = run(name, problem)
+    if rows is not None:
+        scores = jnp.zeros((len(whole.labels), whole.num_classes), scores.dtype).at[rows].set(scores)
+    scores = scores if is_known is None else jnp.where(is_known[:, None], scores, 0)
+    scores = jnp.where(whole.labels[:, None] >= 0, one_hot(whole.labels, whole.num_classes), scores)
+    return Classification(predict(scores), probabilities(scores), candidates, name)
+
+
+def _without_stand_ins(problem: Problem, has_features: ArrayLike | None) -> tuple[Problem, Any, Any]:
+    """Returns the problem to solve, the rows that it keeps, and the nodes that may get a class. `None` is all."""
+    if has_features is None:
+        return problem, None, None
+    if problem.features is None:
+        raise ValueError("has_features is given without features. Pass both, or neither.")
+    is_real = np.asarray(checks.as_mask("has_features", has_features, len(problem.labels)))
+    if is_real.all():
+        return problem, None, None
+    if problem.given_graph is not None:
+        components = np.asarray(connected_components(problem.given_graph))
+        return problem, None, np.isin(components, components[is_real | (problem.labels >= 0)])
+    rows, validation = np.flatnonzero(is_real), problem.validation_labels
+    part = as_problem(
+        problem.labels[rows], None, problem.features[rows], None if validation is None else validation[rows]
+    )
+    return dataclasses.replace(part, num_classes=problem.num_classes), rows, None

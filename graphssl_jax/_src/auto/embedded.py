@@ -11,21 +11,20 @@ from jax import Array
 from graphssl_jax._src.auto.linear import INVERSE_PENALTY
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base.numerics import safe_rsqrt
-from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
-from graphssl_jax._src.embedding.lle import lle
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.methods.logistic import logistic_regression
 
 
-def by_embedding(embed: Callable[..., Embedding], key: Array, problem: Problem, **options: Any) -> Array:
+def by_embedding(
+    embed: Callable[..., Embedding], is_spectral: bool, key: Array, problem: Problem, /, **options: Any
+) -> Array:
     graph = problem.undirected_graph()
     problem = dataclasses.replace(problem, given_graph=graph)
     components = np.asarray(connected_components(graph))
     # A small graph has few dimensions to give. The number is even, since some methods have two halves.
     rank = np.sum(components >= 0) - (components.max() + 1)
     dim = 2 * int(np.clip(rank // 16, 1, 64))
-    is_spectral = embed in (laplacian_eigenmaps, lle)
     if is_spectral:
         # Their rough columns are as large as their smooth ones, so few labels can sort out only a few.
         dim = min(dim, max(problem.num_classes, int(np.sum(problem.labels >= 0)) // 3))

@@ -79,3 +79,10 @@ def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
         f"{name} cannot be differentiated. Pass its inputs through jax.lax.stop_gradient, or use "
         "laplacian_loss or label_spreading, which have derivatives by the graph's weights."
     )
+
+
+def relative_norm(x: Array, reference: Array) -> Array:
+    """Returns the largest ratio between the norms of matching columns."""
+    scale = inverse_power_of_two(jnp.abs(reference).max(axis=0))
+    size, reference_size = (jnp.linalg.norm(jax.lax.stop_gradient(v) * scale, axis=0) for v in (x, reference))
+    return jnp.where(reference_size == 0, size, size / reference_size).max()

@@ -1,7 +1,6 @@
 """The command line: `graphssl-jax`, or `python -m graphssl_jax`."""
 
 import argparse
-import dataclasses
 import inspect
 import os
 import sys
@@ -14,7 +13,7 @@ import jax
 import numpy as np
 
 import graphssl_jax as gs
-from graphssl_jax._src.auto.classify import METHODS
+from graphssl_jax._src.auto.methods import METHODS
 from graphssl_jax._src.auto.problem import as_problem
 from graphssl_jax._src.io import writing
 from graphssl_jax._src.io.dataset import Dataset, read_dataset
@@ -56,12 +55,8 @@ def _classify(options: argparse.Namespace) -> None:
     if (data.labels >= 0).all():
         _say(f"warning: {options.labels}: every node has a label already, so the output only repeats them.")
     _say(f"Classifying {counted(len(data.nodes), 'node')} by {options.method}...")
-    key = jax.random.key(options.seed)
-    if data.graph is None and data.has_features is not None and not data.has_features.all():
-        result = _classify_points(key, data, options.method)
-    else:
-        result = gs.classify(key, data.labels, graph=data.graph, features=data.features, method=options.method)
-        result = _without_guesses(result, data)
+    inputs = {"graph": data.graph, "features": data.features, "has_features": data.has_features}
+    result = gs.classify(jax.random.key(options.seed), data.labels, **inputs, method=options.method)
     if options.method == "auto":
         scores = ", ".join(f"{name} {score:.1%}" for name, score in result.candidates.items())
         reason = f"Accuracy on held-out labels: {scores}" if scores else "There are too few labels to compare methods"
@@ -70,25 +65,6 @@ def _classify(options: argparse.Namespace) -> None:
     predicted = len(data.nodes) - given - unreached
     _say(f"{counted(given, 'label')} given, {predicted:,} predicted, {counted(unreached, 'node')} out of reach.")
     writing.write_labels(options.out, result, nodes=data.nodes, classes=data.classes)
-
-
-def _classify_points(key: jax.Array, data: Dataset, method: str) -> gs.Classification:
-    """Leaves out the nodes without features, whose filled-in rows would make them neighbours of real points."""
-    assert data.labels is not None and data.classes is not None
-    rows = np.flatnonzero(np.asarray(data.has_features))
-    result = gs.classify(key, data.labels[rows], features=data.features[rows], method=method)
-    labels, probabilities = data.labels.copy(), np.array(gs.one_hot(data.labels, len(data.classes)))
-    labels[rows], probabilities[rows, : result.probabilities.shape[1]] = result.labels, result.probabilities
-    return dataclasses.replace(result, labels=jax.numpy.asarray(labels), probabilities=jax.numpy.asarray(probabilities))
-
-
-def _without_guesses(result: gs.Classification, data: Dataset) -> gs.Classification:
-    """Takes the labels from the components that have neither a given label nor features of their own."""
-    if data.graph is None or data.labels is None or data.has_features is None or data.has_features.all():
-        return result
-    components = np.asarray(gs.connected_components(data.graph))
-    is_known = np.isin(components, components[data.has_features | (data.labels >= 0)])
-    return dataclasses.replace(result, labels=jax.numpy.where(is_known, result.labels, -1))
 
 
 def _embed(options: argparse.Namespace) -> None:

@@ -13,8 +13,9 @@ from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.gnn.layers import smoothing
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.plain_solvers import Iteration
 from graphssl_jax._src.linalg.solve import solve_columns
-from graphssl_jax._src.linalg.solvers import ConjugateGradient, Iteration, Solution, Solver
+from graphssl_jax._src.linalg.solvers import Solution, Solver
 from graphssl_jax._src.sampling.neighborhoods import Block
 
 TEN_STEPS = Iteration(10)
@@ -41,14 +42,14 @@ def appnp_propagation(
     nodes = _as_whole_graph_nodes("appnp_propagation", graph, nodes)
     checks.require_shape("teleport", checks.as_array(teleport), (), "one number")
     checks.require("teleport", teleport, lambda t: (t > 0) & (t <= 1), "it must be above 0 and at most 1")
-    solvers.require_solver(solver, len(nodes))
-    if isinstance(solver, ConjugateGradient) and isinstance(graph, Graph):
+    solvers.as_solver(solver, len(nodes))
+    if solver._needs_symmetry and isinstance(graph, Graph):
         require_undirected(graph, "appnp_propagation with ConjugateGradient")
     solution = _appnp(graph, nodes, teleport, solver)
-    if not solvers.has_tolerance(solver):
+    if not solver._has_goal:
         return solution.value
     remedy = "Allow more steps, or raise teleport"
-    if isinstance(solver, ConjugateGradient) and not isinstance(graph, Graph):
+    if solver._needs_symmetry and not isinstance(graph, Graph):
         remedy = "Check that every edge has a reverse of the same weight, or use Iteration; else allow more steps"
     solvers.warn_unless_converged("appnp_propagation", solution, remedy)
     return jnp.where(solution.converged, solution.value, jnp.nan)

@@ -16,7 +16,6 @@ from graphssl_jax._src.base.numerics import by_row, take_or_zero
 from graphssl_jax._src.gnn.features import Features, as_features
 from graphssl_jax._src.graph import operators
 from graphssl_jax._src.graph.graph import Graph, both_directions, real_weights, require_graph, require_weights
-from graphssl_jax._src.graph.product import product
 from graphssl_jax._src.sampling import neighborhoods
 from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood
 
@@ -130,21 +129,13 @@ def weighted_sum(graph: AnyGraph, nodes: Array, coefficients: Array | None = Non
     With coefficients `[E, H]`, the nodes are `[n, H, ...]`.
     """
     if isinstance(graph, Graph):
-        return operators.adjacency(graph).T @ nodes if coefficients is None else _product(graph, nodes, coefficients)
+        if coefficients is None:
+            return operators.adjacency(graph).T @ nodes
+        columns = nodes.reshape(*nodes.shape[: coefficients.ndim], -1)
+        return operators.sum_arriving(graph, coefficients, columns).reshape(nodes.shape)
     senders, receivers, weights = edges_of(graph)
     sent = nodes[graph.num_targets :] if isinstance(graph, Block) else take_or_zero(nodes, senders)
     messages = by_row(weights if coefficients is None else coefficients, sent) * sent
     if isinstance(graph, Block) and graph._receivers is None:
         return messages.reshape(graph.num_targets, -1, *messages.shape[1:]).sum(axis=1)
     return jraph.segment_sum(messages, receivers, len(targets_of(graph, nodes)))
-
-
-def _product(graph: Graph, nodes: Array, coefficients: Array) -> Array:
-    if graph.directed:
-        layouts = graph._layouts[::-1]
-    else:
-        layouts = tuple(graph._layouts[0].oriented(graph.num_edges, transposed=flag) for flag in (False, True))
-    dtype = jnp.result_type(nodes, coefficients)
-    matrix, transposed = ((layout, layout.place(coefficients.astype(dtype))) for layout in layouts)
-    columns = nodes.reshape(*nodes.shape[: coefficients.ndim], -1).astype(dtype)
-    return product(matrix, transposed, columns).reshape(nodes.shape)

@@ -13,10 +13,9 @@ from jax.sharding import Mesh
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.mesh import require_automatic_context, spans_processes, split_rows
+from graphssl_jax._src.base.mesh import require_automatic_context, spans_processes
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.graph.layout import Layout, sparse_layout
-from graphssl_jax._src.graph.sharded_layout import ShardedLayout
+from graphssl_jax._src.graph.layout import DenseLayout, Layout, SparseLayout, sparse_layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -61,21 +60,37 @@ class Graph:
     @property
     def mesh(self) -> Mesh | None:
         """The mesh that `shard` split the graph over, with an automatic axis; otherwise `None`."""
-        layout = self._layouts[0]
-        return layout.mesh if isinstance(layout, ShardedLayout) else None
+        return self._layouts[0].mesh
 
     def with_weights(self, weights: ArrayLike) -> "Graph":
         """Returns the same edges with new `weights[E]`, in the order of `senders`. Nothing is rebuilt.
 
         For a sharded graph, the padding edges that `shard` appended may be left out.
         """
-        weights, layout = checks.as_float("weights", weights), self._layouts[0]
-        if isinstance(layout, ShardedLayout) and weights.shape in ((layout.num_given_edges,), (self.num_edges,)):
-            weights = split_rows(jnp.pad(weights, (0, self.num_edges - len(weights))), layout.mesh)
+        weights = self._layouts[0].conform(checks.as_float("weights", weights))
         checks.require_shape("weights", weights, self.senders.shape, "one for each of graph.senders")
         if checks.is_concrete(weights, self.senders):
             require_weights("weights", np.where(np.asarray(self.senders) < self.num_nodes, weights, 0))
         return dataclasses.replace(self, weights=weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the public fields alone, and a word for how to arrange the edges again."""
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {**state, "products": self._layouts[0].kind(self.num_edges * (2 - self.directed))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kind = state.pop("products", None) or _kind_in_first_release(state)
+        ends, fixed = (
+            (np.asarray(state["senders"]), np.asarray(state["receivers"])),
+            (state["num_nodes"], state["directed"]),
+        )
+        vars(self).update(state, _layouts=_restored_layouts(*ends, *fixed, kind))
+
+    def __copy__(self) -> "Graph":
+        return dataclasses.replace(self)
+
+    def __deepcopy__(self, _: Any) -> "Graph":
+        return dataclasses.replace(self)  # JAX's arrays cannot change
 
     def __repr__(self) -> str:
         shape = getattr(self.senders, "shape", None)
@@ -183,3 +198,24 @@ def _layouts(senders: Any, receivers: Any, num_nodes: int, directed: bool, fitte
 
 
 _traced_layouts = jax.jit(_layouts, static_argnums=(2, 3, 4))
+
+
+def _restored_layouts(senders: Any, receivers: Any, num_nodes: int, directed: bool, kind: str) -> tuple[Layout, ...]:
+    if senders.ndim > 1:
+        # The members of a stack must have one shape.
+        kind = "dense" if kind == "dense" else "padded"
+        members = [_restored_layouts(*ends, num_nodes, directed, kind) for ends in zip(senders, receivers, strict=True)]
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
+    if kind != "dense":
+        return _layouts(senders, receivers, num_nodes, directed, kind == "sparse")
+    edges = np.full((num_nodes, num_nodes), len(senders), np.int32)
+    edges[senders, receivers] = np.arange(len(senders))
+    return tuple(
+        DenseLayout(jnp.asarray(ids)) for ids in ([edges, edges.T] if directed else [np.minimum(edges, edges.T)])
+    )
+
+
+def _kind_in_first_release(state: dict[str, Any]) -> str:
+    fields = vars(state["_layouts"][0])
+    layout = DenseLayout(**fields) if "edges" in fields else SparseLayout(**fields)
+    return layout.kind(state["senders"].shape[-1] * (2 - state["directed"]))

@@ -5,17 +5,18 @@ weights through a gather, and the other methods work on those placed values. Val
 axes, such as attention heads, which then multiply the middle axes of `x[n, ..., C]` one by one.
 """
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from graphssl_jax._src.base.numerics import by_row, take, take_or_zero
+from graphssl_jax._src.base.numerics import by_row, matmul, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.tuning import tuning
 
@@ -31,35 +32,58 @@ _MAX_BLOCKS = 32
 Sizes = tuple[int, int, int, int]
 
 
-class Layout(Protocol):
-    @property
-    def num_rows(self) -> int: ...
+class Layout(abc.ABC):
+    """What all layouts answer. Each also has `num_rows`, and a `mesh` if it is split over devices."""
 
+    num_rows: Any
+    mesh: Any
+
+    @abc.abstractmethod
     def oriented(self, num_edges: int, *, transposed: bool) -> "Layout":
         """Unties a symmetric layout: edge e becomes `num_edges + e` above the diagonal, or below if `transposed`."""
 
+    def kind(self, num_entries: int) -> str:
+        """Returns "dense"; "padded" if its sizes follow from the shapes alone; or else "sparse"."""
+        return "sparse"
+
+    def conform(self, weights: Array) -> Array:
+        """Returns a user's weights as the graph stores them."""
+        return weights
+
+    def sum_squared_gaps(self, weights: Array, x: Array, by_edges: Callable[[], Array]) -> Array:
+        """Returns Σ A[i, j] |x[i] - x[j]|² for `x[n, C]`. So does `by_edges()`, with all of x on one device."""
+        return by_edges()
+
+    @abc.abstractmethod
     def place(self, weights: Array, diagonal: Array | None = None) -> Any:
         """Returns the matrix's values, from one weight an edge and an optional extra diagonal."""
 
+    @abc.abstractmethod
     def multiply(self, values: Any, x: Array) -> Array:
         """Returns the product with `x[n, C]`."""
 
+    @abc.abstractmethod
     def outer(self, left: Array, right: Array) -> Any:
         """Returns `left @ right.T` at the slots, the diagonal's last: `multiply` transposed in its values."""
 
+    @abc.abstractmethod
     def min_plus(self, gains: Any, keys: Array) -> Array:
         """Returns `min(keys[i], keys[j] + cost[i, j])` over j, given placed `UNREACHABLE - cost`."""
 
 
 @pytree_dataclass
-class DenseLayout:
+class DenseLayout(Layout):
     """A full matrix. `edges[i, j]` is an entry's edge, or the number of edges for none."""
 
     edges: Array
+    mesh = None
 
     @property
     def num_rows(self) -> int:
         return self.edges.shape[-2]
+
+    def kind(self, num_entries: int) -> str:
+        return "dense"
 
     def oriented(self, num_edges: int, *, transposed: bool) -> "DenseLayout":
         ids = jnp.arange(self.num_rows)
@@ -71,7 +95,7 @@ class DenseLayout:
 
     def multiply(self, values: Array, x: Array) -> Array:
         if values.ndim == 2:
-            return jnp.matmul(values, x, precision="highest")
+            return matmul(values, x)
         return jnp.einsum("ij...,j...c->i...c", values, x, precision="highest")
 
     def outer(self, left: Array, right: Array) -> Array:
@@ -88,7 +112,7 @@ class Slots(NamedTuple):
 
 
 @pytree_dataclass
-class SparseLayout:
+class SparseLayout(Layout):
     """Each row's first entries in a rectangle (the head), and the rest in short chunks (the tail).
 
     The head needs no scatter, and the tail one for each chunk rather than each entry. An empty
@@ -103,6 +127,7 @@ class SparseLayout:
     tail_rows: Array  # [chunks], ascending; n for an unused chunk
     used_blocks: Array
     num_blocks: int = static()
+    mesh = None
 
     @property
     def num_rows(self) -> int:
@@ -112,6 +137,11 @@ class SparseLayout:
     def entries(self) -> Slots:
         """Each slot's edge, arranged like placed values."""
         return Slots(self.head_edges, self.tail_edges, None)
+
+    def kind(self, num_entries: int) -> str:
+        num_chunks, chunk_width = self.tail_columns.shape[-2:]
+        sizes = self.head_columns.shape[-1], chunk_width, num_chunks // self.num_blocks, self.num_blocks
+        return "padded" if sizes == _worst_case_sizes(self.num_rows, num_entries) else "sparse"
 
     def oriented(self, num_edges: int, *, transposed: bool) -> "SparseLayout":
         head = oriented_edges(self.head_edges, jnp.arange(self.num_rows), self.head_columns, num_edges, transposed)

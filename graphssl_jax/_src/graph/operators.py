@@ -3,6 +3,9 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
+from operator import mul
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,29 +14,33 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import split_rows
-from graphssl_jax._src.base.numerics import safe_divide, safe_rsqrt, take
+from graphssl_jax._src.base.numerics import safe_divide, safe_rsqrt, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.graph.graph import Graph, checks_graph, real_weights, require_undirected
 from graphssl_jax._src.graph.product import Matrix, product
-from graphssl_jax._src.graph.sharded_layout import ShardedLayout
 
 
 @pytree_dataclass
 class Operator:
-    """An n x n matrix of a graph, ready for repeated products.
+    """An n x n matrix that is known by its products.
 
-    `operator @ x` and `operator(x)` take `x[n, ...]`, and `operator.T` is the transpose. Derivatives
-    reach `x` and the graph's weights, in both modes and to any order.
+    `operator @ x` and `operator(x)` take `x[n, ...]`, and `operator.T` is the transpose. Operators add,
+    subtract, scale by a number, and compose with `@`, without forming a new matrix. Derivatives reach `x`,
+    the numbers and the graphs' weights, in both modes and to any order.
+
+    >>> pair = gs.from_edges([0], [1], num_nodes=2)
+    >>> operator = 2 * gs.laplacian(pair) + gs.adjacency(pair) @ gs.diagonal([10.0, 20.0])
+    >>> (operator @ jnp.array([1.0, 0.0])).tolist()
+    [2.0, 8.0]
     """
 
-    # The operator is diag(_left) M diag(_right), with None for a factor left out. A symmetric M is
-    # stored once, and any other is followed by its transpose.
-    _matrices: tuple[Matrix, ...]
-    _left: Array | None
-    _right: Array | None
+    # The product is `_multiply(*_parts, x[n, C])`, and the transpose has the parts `_transpose(*_parts)`.
+    _parts: tuple[Any, ...]
+    _multiply: Callable[..., Array] = static()
+    _transpose: Callable[..., tuple[Any, ...]] = static()
     _size: int = static()
 
-    # Keeps NumPy from treating `array @ operator` as a product with an object scalar.
+    # Keeps NumPy from taking an operator for an object scalar.
     __array_ufunc__ = None
 
     @property
@@ -42,37 +49,135 @@ class Operator:
 
     @property
     def T(self) -> "Operator":
-        return dataclasses.replace(self, _matrices=self._matrices[::-1], _left=self._right, _right=self._left)
+        return dataclasses.replace(self, _parts=self._transpose(*self._parts))
 
-    def __matmul__(self, x: ArrayLike) -> Array:
+    def __matmul__(self, x: ArrayLike) -> Any:
+        if isinstance(x, Operator):
+            return self._joined(x, _multiply_in_turn, _transposes_reversed)
         return _apply(self, checks.as_array(x))
 
     __call__ = __matmul__
 
+    def __add__(self, other: "Operator") -> "Operator":
+        return self._joined(other, _add_products, _transposes)
+
+    def __radd__(self, other: Any) -> "Operator":
+        return self if isinstance(other, int) and other == 0 else self + other  # `sum` starts from zero
+
+    def __sub__(self, other: "Operator") -> "Operator":
+        return self + -other
+
+    def __mul__(self, factor: ArrayLike) -> "Operator":
+        if isinstance(factor, Operator):
+            raise TypeError("Operators compose with @, and * scales one by a number.")
+        factor = checks.as_float(
+            "the factor", factor, (), "one number; for one a node, use diagonal(values) @ operator"
+        )
+        return _scaling(factor, self._size) @ self
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: ArrayLike) -> "Operator":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "Operator":
+        return self * -1.0
+
     def __repr__(self) -> str:
         return f"Operator(shape={self.shape})"
+
+    def _joined(self, other: Any, multiply: Callable[..., Array], transpose: Callable[..., Any]) -> "Operator":
+        if not isinstance(other, Operator):
+            raise TypeError(f"An Operator adds only to another, and not to a {type(other).__name__}. See diagonal.")
+        if other.shape != self.shape:
+            raise ValueError(f"The operators have the shapes {self.shape} and {other.shape}, but must have the same.")
+        return Operator((self, other), multiply, transpose, self._size)
 
 
 @jax.jit
 def _apply(operator: Operator, x: Array) -> Array:
-    checks.require_shape("x", x, (operator._size, ...), "one row for each node")
-    dtype = jnp.result_type(checks.as_float("x", x), *jax.tree.leaves(operator._matrices[0][1]))
-    matrices = [(layout, jax.tree.map(lambda v: v.astype(dtype), values)) for layout, values in operator._matrices]
-    columns = x.reshape(len(x), math.prod(x.shape[1:])).astype(dtype)
-    if isinstance(layout := matrices[0][0], ShardedLayout):
+    x = checks.as_float("x", x, (operator._size, ...), "one row for each node")
+    return operator._multiply(*operator._parts, x.reshape(len(x), math.prod(x.shape[1:]))).reshape(x.shape)
+
+
+def _multiply_in_turn(left: Operator, right: Operator, x: Array) -> Array:
+    return left._multiply(*left._parts, right._multiply(*right._parts, x))
+
+
+def _add_products(left: Operator, right: Operator, x: Array) -> Array:
+    return left._multiply(*left._parts, x) + right._multiply(*right._parts, x)
+
+
+def _multiply_by_edges(matrices: tuple[Matrix, ...], x: Array) -> Array:
+    dtype = jnp.result_type(x, *jax.tree.leaves(matrices[0][1]))
+    matrices = tuple((layout, jax.tree.map(lambda v: v.astype(dtype), values)) for layout, values in matrices)
+    if (mesh := matrices[0][0].mesh) is not None:
         # Also shows jit the mesh of an operator that it got through a closure.
-        columns = split_rows(columns, layout.mesh)
-    scaled = columns if operator._right is None else operator._right[:, None] * columns
-    result = product(matrices[0], matrices[-1], scaled)
-    if operator._left is not None:
-        result = operator._left[:, None] * result
-    return result.reshape(x.shape)
+        x = split_rows(x, mesh)
+    return product(matrices[0], matrices[-1], x.astype(dtype))
+
+
+def _transposes(*operators: Operator) -> tuple[Operator, ...]:
+    return tuple(operator.T for operator in operators)
+
+
+def _transposes_reversed(*operators: Operator) -> tuple[Operator, ...]:
+    return _transposes(*operators)[::-1]
+
+
+def _other_side(matrices: tuple[Matrix, ...]) -> tuple[Any, ...]:
+    """A symmetric matrix is stored once, and any other is followed by its transpose."""
+    return (matrices[::-1],)
+
+
+def _unchanged(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _scaling(factors: Array, size: int) -> Operator:
+    return Operator((factors,), mul, _unchanged, size)
+
+
+def diagonal(values: ArrayLike) -> Operator:
+    """Returns diag(values), for `values[n]`. With ones it is the identity.
+
+    >>> (gs.diagonal([1.0, 2.0]) @ jnp.array([3.0, 4.0])).tolist()
+    [3.0, 8.0]
+    """
+    values = checks.as_float("values", values, (None,), "one number for each node")
+    return _scaling(values[:, None], len(values))
 
 
 def edge_operator(graph: Graph, weights: Array, diagonal: Array | None = None) -> Operator:
     """Returns the matrix with the graph's edges and any `weights`, signed ones too, plus a diagonal."""
     matrices = tuple((layout, layout.place(weights, diagonal)) for layout in graph._layouts)
-    return Operator(matrices, None, None, graph.num_nodes)
+    return Operator((matrices,), _multiply_by_edges, _other_side, graph.num_nodes)
+
+
+def sum_arriving(graph: Graph, coefficients: Array, x: Array) -> Array:
+    """Sums the senders of `x[n, ..., C]` into each node, times `coefficients[entries, ...]`.
+
+    The entries are the edges and, if the graph is undirected, their reverses after them.
+    """
+    layouts = graph._layouts[::-1]
+    if not graph.directed:
+        layouts = tuple(layouts[0].oriented(graph.num_edges, transposed=flag) for flag in (False, True))
+    return _multiply_by_edges(tuple((layout, layout.place(coefficients)) for layout in layouts), x)
+
+
+def sum_squared_gaps(graph: Graph, x: Array) -> Array:
+    """Returns Σ wᵢⱼ |xᵢ - xⱼ|² over the edges, for `x[n, C]`. Unlike xᵀLx, it loses nothing to cancellation."""
+    entries_per_edge = 2 - graph.directed
+    total = graph._layouts[0].sum_squared_gaps(
+        graph.weights, x, lambda: entries_per_edge * squared_gaps(graph, x).sum()
+    )
+    return total / entries_per_edge
+
+
+def squared_gaps(graph: Graph, x: Array) -> Array:
+    """Returns the terms of `sum_squared_gaps`, one for each edge."""
+    gaps = take_or_zero(x, graph.senders) - take_or_zero(x, graph.receivers)
+    return real_weights(graph) * (gaps**2).sum(axis=1)
 
 
 def scaled_weights(graph: Graph, scale: Array) -> Array:
@@ -122,7 +227,7 @@ def transition(graph: Graph) -> Operator:
     >>> (gs.transition(path) @ jnp.array([1.0, 10.0, 100.0]))[1].item()
     75.25
     """
-    return dataclasses.replace(adjacency(graph), _left=safe_divide(1.0, degrees(graph)))
+    return diagonal(safe_divide(1.0, degrees(graph))) @ adjacency(graph)
 
 
 @checks_graph
@@ -163,4 +268,4 @@ def random_walk_laplacian(graph: Graph) -> Operator:
     >>> (gs.random_walk_laplacian(path) @ jnp.array([1.0, 10.0, 100.0]))[1].item()
     -65.25
     """
-    return dataclasses.replace(laplacian(graph), _left=safe_divide(1.0, degrees(graph)))
+    return diagonal(safe_divide(1.0, degrees(graph))) @ laplacian(graph)

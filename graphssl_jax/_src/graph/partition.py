@@ -7,7 +7,7 @@ import numpy as np
 
 from graphssl_jax._src.graph.hosts import Hosts
 from graphssl_jax._src.graph.layout import SparseLayout, arrange, count_chunks, fitted_sizes
-from graphssl_jax._src.graph.sharded_layout import ShardedLayout
+from graphssl_jax._src.graph.sharded_layout import ShardedLayout, padded_edge_count
 
 # No device gets more than this many times the mean number of entries.
 _MAX_LOAD = 1.2
@@ -58,10 +58,6 @@ def partition(
         num_given_edges=num_given_edges,
         mesh=hosts.mesh,
     )
-
-
-def padded_edge_count(num_edges: int, num_devices: int) -> int:
-    return max(-(-num_edges // num_devices), 1) * num_devices
 
 
 def _choose_hubs(degrees: np.ndarray) -> np.ndarray:

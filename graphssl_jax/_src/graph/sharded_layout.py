@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from graphssl_jax._src.base.mesh import pad_rows
+from graphssl_jax._src.base.mesh import pad_rows, split_rows
 from graphssl_jax._src.base.numerics import by_row, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.graph.layout import UNREACHABLE, Slots, SparseLayout, oriented_edges
+from graphssl_jax._src.graph.layout import UNREACHABLE, Layout, Slots, SparseLayout, oriented_edges
 
 
 @pytree_dataclass
-class ShardedLayout:
+class ShardedLayout(Layout):
     """Each device owns an equal run of rows, and fetches the rows of x that its entries read.
 
     Hubs are rows that would overload their owner. Every device holds a share of their entries, as
@@ -69,8 +69,14 @@ class ShardedLayout:
 
         return self._on_devices(min_plus, gains, keys)[: self.num_rows]
 
-    def sum_squared_gaps(self, weights: Array, x: Array) -> Array:
-        """Returns Σ A[i, j] |x[i] - x[j]|² for `x[n, C]`. Unlike xᵀLx, it loses nothing to cancellation."""
+    def conform(self, weights: Array) -> Array:
+        size = self.num_given_edges
+        padded_size = padded_edge_count(size, self.mesh.size)
+        if weights.shape not in ((size,), (padded_size,)):
+            return weights
+        return split_rows(jnp.pad(weights, (0, padded_size - len(weights))), self.mesh)
+
+    def sum_squared_gaps(self, weights: Array, x: Array, by_edges: Callable[[], Array]) -> Array:
         num_edges = len(weights)
 
         def total(layout: ShardedLayout, values: Slots, x: Array) -> Array:
@@ -145,3 +151,7 @@ class ShardedLayout:
             return results
         own, shares = jnp.split(results, [len(results) - len(self.hubs)])
         return getattr(own.at[self._own_hubs(self.hubs, len(own))], scatter)(reduce(shares, self._axis), mode="drop")
+
+
+def padded_edge_count(num_edges: int, num_devices: int) -> int:
+    return max(-(-num_edges // num_devices), 1) * num_devices

@@ -13,7 +13,8 @@ from graphssl_jax._src.base.mesh import as_mesh
 from graphssl_jax._src.graph.edges import Merge, group_edges, merged_in_place
 from graphssl_jax._src.graph.graph import Graph, both_directions, require_concrete_graph
 from graphssl_jax._src.graph.hosts import Hosts
-from graphssl_jax._src.graph.partition import padded_edge_count, partition
+from graphssl_jax._src.graph.partition import partition
+from graphssl_jax._src.graph.sharded_layout import padded_edge_count
 
 _MERGES = get_args(Merge)
 

@@ -12,10 +12,11 @@ from jax import Array, lax
 
 from graphssl_jax._src.base.mesh import sum_into_groups
 from graphssl_jax._src.base.numerics import any_true, safe_rsqrt, take
+from graphssl_jax._src.graph.components import shortest_step
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.layout import UNREACHABLE
 from graphssl_jax._src.graph.operators import scaled_weights
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
+from graphssl_jax._src.linalg.solvers import LinearMap
 
 # With 2√n cells, their dense matrix is as large as four columns of scores.
 _CELLS_PER_ROOT = 2
@@ -65,11 +66,10 @@ def _grow_cells(graph: Graph, scaled: Array, free: Array, num_cells: int) -> Arr
     # A key is a distance in its high bits and a cell in its low ones.
     keys = jnp.where(free & (nodes % spacing == 0), nodes // spacing, UNREACHABLE)
     lengths = jnp.clip(-4 * jnp.log(scaled), 1, 255).astype(jnp.int32)
-    (layout,) = graph._layouts
-    gains = layout.place(jnp.where(scaled > 0, UNREACHABLE - lengths * num_cells, 0))
+    step = shortest_step(graph, jnp.where(scaled > 0, lengths * num_cells, UNREACHABLE))
 
     def grow(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        grown = layout.min_plus(gains, state[0])
+        grown = step(state[0])
         return grown, any_true((grown < UNREACHABLE) & (state[0] == UNREACHABLE))
 
     keys, _ = lax.while_loop(lambda state: state[1], grow, (keys, jnp.array(True)))

@@ -2,18 +2,13 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from graphssl_jax._src.base.numerics import safe_rsqrt, take
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
+from graphssl_jax._src.base.numerics import safe_rsqrt
+from graphssl_jax._src.graph.components import component_sums
 from graphssl_jax._src.linalg.eigen import Eigenpairs, Subspace, eigenpairs
-
-
-def component_sums(roots: Array, values: Array) -> Array:
-    """Returns, at each node, the sum of `values` over its component."""
-    return take(jax.ops.segment_sum(values, roots, len(roots)), roots)
+from graphssl_jax._src.linalg.solvers import LinearMap
 
 
 def nontrivial_eigenpairs(

@@ -15,8 +15,8 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import matmul, safe_divide, safe_rsqrt
 from graphssl_jax._src.base.pytree import call_jitted, pytree_dataclass
 from graphssl_jax._src.linalg import eigen_inputs, solvers
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
 from graphssl_jax._src.linalg.eigen_filter import Filter, design_filter, spectrum_ends
+from graphssl_jax._src.linalg.solvers import LinearMap
 
 MAX_STEPS = 10_000
 _ALWAYS_DENSE = 256

@@ -12,10 +12,10 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import relative_norm
 from graphssl_jax._src.linalg import solvers
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap, relative_norm
 from graphssl_jax._src.linalg.solve import with_implicit_derivatives
-from graphssl_jax._src.linalg.solvers import Solution
+from graphssl_jax._src.linalg.solvers import LinearMap, Solution
 
 
 def fixed_point(

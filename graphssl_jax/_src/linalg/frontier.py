@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import any_true, safe_divide
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap, conjugate_gradient
-from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, ConjugateGradient, Solution
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
+from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver
 
 # A row is trusted when it is this many times the largest entry of the residual.
 _MARGIN = 100
@@ -32,7 +32,7 @@ class _Round(NamedTuple):
 
 
 def solve_outward(
-    matvec: LinearMap, diagonal: Array, b: Array, solver: ConjugateGradient, coarse: LinearMap, init: Array | None
+    matvec: LinearMap, diagonal: Array, b: Array, solver: Solver, coarse: LinearMap, init: Array | None
 ) -> Solution:
     """Solves `matvec(x) = b` so that every row that `b` can reach has the right direction."""
     zero, true = jnp.zeros((), b.dtype), jnp.array(True)
@@ -60,9 +60,7 @@ def _smallest_size(x: Array) -> float:
     return float(jnp.finfo(x.dtype).tiny) ** 0.5
 
 
-def _run_rounds(
-    matvec: LinearMap, diagonal: Array, start: _Round, solver: ConjugateGradient, coarse: LinearMap
-) -> _Round:
+def _run_rounds(matvec: LinearMap, diagonal: Array, start: _Round, solver: Solver, coarse: LinearMap) -> _Round:
     inverse_diagonal, root = 1 / diagonal[:, None], jnp.sqrt(diagonal)[:, None]
 
     def advance(state: _Round) -> _Round:
@@ -70,9 +68,11 @@ def _run_rounds(
             # The coarse level describes the whole system, so it only suits the first round.
             return inverse_diagonal * x + jnp.where(state.first, coarse(x), 0)
 
-        solution, residual = conjugate_gradient(
-            matvec, state.rhs, solver, precondition, init=state.init, rows=state.remaining
-        )
+        def restricted(x: Array) -> Array:
+            return jnp.where(state.remaining, matvec(x), x)
+
+        solution = solver.solve(restricted, state.rhs, preconditioner=precondition, init=state.init)
+        residual = state.rhs - restricted(solution.value)
         x, sizes = solution.value, _row_sizes(solution.value)
         threshold = jnp.minimum(_MARGIN * jnp.abs(residual / root).max(), (root * sizes).max() / _MARGIN)
         trusted = root * sizes > threshold

@@ -11,7 +11,7 @@ from graphssl_jax._src.graph.operators import edge_operator
 from graphssl_jax._src.linalg.coarse import coarse_correction
 from graphssl_jax._src.linalg.frontier import extend_past_underflow, solve_outward
 from graphssl_jax._src.linalg.solve import solve_columns, with_linear_derivatives
-from graphssl_jax._src.linalg.solvers import ClosedForm, Iteration, Solution, Solver
+from graphssl_jax._src.linalg.solvers import Solution, Solver
 
 
 def solve_on_nodes(
@@ -41,9 +41,9 @@ def solve_on_nodes(
     b = jnp.where(free[:, None], scale * rhs, 0)
     start = None if init is None else jnp.where(free[:, None], init.astype(b.dtype), 0)
 
-    if isinstance(solver, Iteration):
+    if solver._is_unrolled:
         return solve_columns(matvec, b, solver, lambda x: safe_divide(x, diagonal[:, None]), start)
-    if isinstance(solver, ClosedForm):
+    if solver._is_direct:
         # Pivoting needs rows of similar size.
         unit = inverse_power_of_two(diagonal)[:, None]
         solution = solve_columns(lambda x: unit * matvec(x), unit * b, solver, lambda x: x, None)

@@ -11,10 +11,10 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.graph.operators import Operator
+from graphssl_jax._src.base.pytree import call_jitted
 from graphssl_jax._src.linalg import solvers
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap, conjugate_gradient, relative_norm
-from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, ClosedForm, ConjugateGradient, Iteration, Solution, Solver
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
+from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver
 
 
 def solve(
@@ -49,28 +49,26 @@ def solve(
     """
     b = checks.as_finite("b", b, (None,) if b.ndim < 2 else (None, None), "a vector, or a matrix of columns")
     checks.as_size("the number of entries in b", b.size, maximum=sys.maxsize)
-    solvers.require_solver(solver, len(b))
+    solvers.as_solver(solver, len(b))
     if init is not None:
         init = checks.as_finite("init", init, b.shape, "that of b")
-    are_pytrees = all(isinstance(f, Operator | jax.tree_util.Partial | None) for f in (matvec, preconditioner))
-    solution = (_jitted_solve if are_pytrees else _solve)(matvec, b, solver, preconditioner, init)
+    solution = call_jitted(_solve, [matvec, preconditioner], matvec, b, solver, preconditioner, init)
     if solvers.deserves_warning(solution, solver):
         solvers.warn_unless_converged("solve", solution, _remedy(solution, solver))
     return solution
 
 
 def _remedy(solution: Solution, solver: Solver) -> str:
-    if isinstance(solver, Iteration) and solvers.has_blown_up(solution):
+    if solver._is_unrolled and solvers.has_blown_up(solution):
         return "The iteration diverged: pass a preconditioner, such as 1 / diag(M), or use ConjugateGradient()"
-    if isinstance(solver, Iteration):
-        return "Raise num_steps, or pass a preconditioner, such as 1 / diag(M)"
-    if solvers.ran_out_of_steps(solution, solver):
-        return "It reached the step limit: raise max_steps, or pass a preconditioner"
-    if isinstance(solver, ClosedForm):
-        return "The matrix is not finite, or is singular in this precision"
-    return "Check that matvec is finite, symmetric and positive definite in this precision"
+    if solver._ran_out_of_steps(solution):
+        return "It reached the step limit: allow more steps, or pass a preconditioner, such as 1 / diag(M)"
+    if solver._needs_symmetry:
+        return "Check that matvec is finite, symmetric and positive definite in this precision"
+    return "The matrix is not finite, or is singular in this precision"
 
 
+@jax.jit
 def _solve(
     matvec: LinearMap, b: Array, solver: Solver, preconditioner: LinearMap | None, init: Array | None
 ) -> Solution:
@@ -93,9 +91,6 @@ def _solve(
     return map_values(lambda x: x.reshape(*x.shape[:-2], *b.shape), solution)
 
 
-_jitted_solve = jax.jit(_solve)
-
-
 def map_values(function: Callable[[Array], Array], solution: Solution) -> Solution:
     """Applies `function` to a solution's value and to its whole trajectory."""
     value, trajectory = jax.tree.map(function, (solution.value, solution.trajectory))
@@ -103,25 +98,23 @@ def map_values(function: Callable[[Array], Array], solution: Solution) -> Soluti
 
 
 def solve_columns(matvec: LinearMap, b: Array, solver: Solver, precondition: LinearMap, init: Array | None) -> Solution:
-    if isinstance(solver, ClosedForm):
-        return _solve_directly(matvec, b)
-    if isinstance(solver, Iteration):
-        return _iterate(matvec, b, solver, precondition, init)
-    return with_linear_derivatives(
-        lambda: conjugate_gradient(matvec, b, solver, precondition, init=init)[0], matvec, b, solver, precondition
-    )
+    def run() -> Solution:
+        return solver.solve(matvec, b, preconditioner=precondition, init=init)
+
+    if solver._is_direct or solver._is_unrolled:
+        return run()
+    return with_linear_derivatives(run, matvec, b, solver, precondition)
 
 
 def with_linear_derivatives(
-    run: Callable[[], Solution], matvec: LinearMap, b: Array, solver: ConjugateGradient, precondition: LinearMap
+    run: Callable[[], Solution], matvec: LinearMap, b: Array, solver: Solver, precondition: LinearMap
 ) -> Solution:
     """Gives `run`, any way of solving `matvec(x) = b`, the derivatives of the exact solution."""
     return with_implicit_derivatives(
         run,
         lambda x: matvec(x) - b,
         b,
-        # A cotangent is as large on a node of tiny degree as elsewhere, and would swamp the other norm.
-        lambda jacobian, rhs: conjugate_gradient(jacobian, rhs, solver, precondition, plain_norm=True)[0],
+        lambda jacobian, rhs: solver._for_derivatives().solve(jacobian, rhs, preconditioner=precondition, init=None),
         check=solver.check_derivatives,
     )
 
@@ -140,7 +133,7 @@ def with_implicit_derivatives(
         solution = run()
         # custom_root gives its extra outputs tangents of their own dtype, so they must be floats.
         report = (solution.converged, solution.num_steps, solution.residual)
-        return solution.value, tuple(part.astype(like.dtype) for part in report)
+        return solution.value, tuple(jnp.asarray(part, like.dtype) for part in report)
 
     def solve_or_nan(jacobian: LinearMap, rhs: Array) -> Array:
         solution = solve_linear(jacobian, rhs)
@@ -152,35 +145,3 @@ def with_implicit_derivatives(
     value, report = lax.custom_root(equation, jnp.zeros_like(like), find_root, solve_tangent, has_aux=True)
     converged, num_steps, residual = lax.stop_gradient(report)
     return Solution(value, converged > 0, num_steps.astype(jnp.int32), residual)
-
-
-def _solve_directly(matvec: LinearMap, b: Array) -> Solution:
-    with jax.default_matmul_precision("highest"):
-        x = jnp.linalg.solve(matvec(jnp.eye(len(b), dtype=b.dtype)), b)
-    residual = relative_norm(b - matvec(x), b)
-    return Solution(x, residual <= jnp.finfo(b.dtype).eps ** (1 / 3), jnp.int32(0), residual)
-
-
-def _iterate(matvec: LinearMap, b: Array, solver: Iteration, precondition: LinearMap, init: Array | None) -> Solution:
-    def advance(x: Array, _: None) -> tuple[Array, Array | None]:
-        x = x + precondition(b - matvec(x))
-        return x, x if solver.trajectory else None
-
-    x, trajectory = lax.scan(advance, jnp.zeros_like(b) if init is None else init, length=solver.num_steps)
-    update, first_update = precondition(b - matvec(x)), precondition(b)
-    residual = relative_norm(update, first_update)
-    stalled = _has_stalled(x, update, middle_update=precondition(b - matvec(x + update / 2)))
-    converged = (residual <= solvers.tolerance(solver.tol, b.dtype)) | stalled
-    return Solution(x, converged, jnp.int32(solver.num_steps), residual, trajectory)
-
-
-def _has_stalled(x: Array, update: Array, *, middle_update: Array) -> Array:
-    """Whether `update` is lost in the rounding of `x`, and so is as small as it will ever be.
-
-    On a bipartite graph rounding also keeps x swinging slightly. The swing cancels at its middle,
-    `x + update / 2`, where the update is `middle_update`.
-    """
-    eps = jnp.finfo(x.dtype).eps
-    size = relative_norm(update, x)
-    only_swings = (size <= eps ** (2 / 3)) & (relative_norm(middle_update, x) <= 2 * eps)
-    return (size <= 2 * eps) | only_swings

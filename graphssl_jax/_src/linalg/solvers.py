@@ -1,15 +1,19 @@
-"""The settings that choose a solver, and what a solve returns."""
+"""What a solver is, and what a solve returns."""
 
-import dataclasses
+import abc
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.pytree import pytree_dataclass
+
+LinearMap = Callable[[Array], Array]
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -17,54 +21,8 @@ class ConvergenceWarning(RuntimeWarning):
 
 
 @pytree_dataclass
-class ConjugateGradient:
-    """Solves each column to a tolerance, and differentiates implicitly. The default solver.
-
-    A derivative costs one more solve, and no memory for the steps taken.
-
-    Attributes:
-        tol: The relative residual to reach in every column, in the preconditioner's norm. `None` is
-            1e-6 in float32 and 1e-12 in float64. May be traced.
-        max_steps: The limit for one solve. May be traced.
-        check_derivatives: A derivative solve has no flag to return, so one that does not converge
-            gives NaN. If false, it gives its last iterate.
-    """
-
-    tol: float | Array | None = None
-    _: dataclasses.KW_ONLY
-    max_steps: int | Array = 10_000
-    check_derivatives: bool = static(default=True)
-
-
-@pytree_dataclass
-class Iteration:
-    """Runs the fixed-point iteration as a `lax.scan`, and differentiates by unrolling it.
-
-    Attributes:
-        num_steps: How many steps to take, converged or not.
-        trajectory: Whether to return the state after each step.
-        tol: The relative residual that counts as converged. If given, missing it also warns. A
-            result that is not finite always warns.
-    """
-
-    num_steps: int = static()
-    _: dataclasses.KW_ONLY
-    trajectory: bool = static(default=False)
-    tol: float | Array | None = None
-
-
-@pytree_dataclass
-class ClosedForm:
-    """Builds the dense matrix and solves directly, in O(n³) time. Limited to 20,000 nodes."""
-
-
-Solver = ConjugateGradient | Iteration | ClosedForm
-DEFAULT_SOLVER = ConjugateGradient()
-
-
-@pytree_dataclass
 class Solution:
-    """The result of `solve` or `fixed_point`.
+    """The result of a solve. A solver of your own makes one, and may leave out all but the first two fields.
 
     Attributes:
         value: The solution.
@@ -76,9 +34,60 @@ class Solution:
 
     value: Any
     converged: Array
-    num_steps: Array
-    residual: Array
+    num_steps: Any = 0
+    residual: Any = 0.0
     trajectory: Array | None = None
+
+
+class Solver(abc.ABC):
+    """The interface of the linear solvers. For one of your own, subclass it and write `solve`.
+
+    Every function with a `solver=` then takes it. Derivatives are implicit: they call `solve` again, on the
+    transposed system, so it need not be differentiable. A solver must not change once it has been used.
+
+    >>> class Gmres(gs.Solver):
+    ...     def solve(self, matvec, b, *, preconditioner, init):
+    ...         x, _ = jax.scipy.sparse.linalg.gmres(matvec, b, x0=init, M=preconditioner, tol=1e-6)
+    ...         return gs.Solution(x, converged=jnp.allclose(matvec(x), b, atol=1e-4 * abs(b).max()))
+    >>> round(float(gs.solve(lambda x: 4 * x, [1.0], solver=Gmres()).value[0]), 3)
+    0.25
+    """
+
+    tol: float | Array | None = None
+    check_derivatives: bool = True
+
+    # The library asks these of any solver. One that JAX differentiates through is either direct or unrolled.
+    _is_direct = False
+    _is_unrolled = False
+    _needs_symmetry = False
+
+    @abc.abstractmethod
+    def solve(self, matvec: LinearMap, b: Array, *, preconditioner: LinearMap, init: Array | None) -> Solution:
+        """Returns the x of `matvec(x) = b`, under `jit`.
+
+        Args:
+            matvec: Multiplies `float[n, C]` by the matrix.
+            b: `float[n, C]`.
+            preconditioner: Multiplies by an approximate inverse.
+            init: A starting point, shaped like `b`, or `None` for zero.
+        """
+
+    def check(self, size: int) -> None:  # noqa: B027
+        """May raise a `ValueError` if its settings are wrong, or do not suit a system of `size` rows."""
+
+    @property
+    def _has_goal(self) -> bool:
+        """Whether not converging is a failure."""
+        return not self._is_unrolled or self.tol is not None
+
+    def _ran_out_of_steps(self, result: Any) -> bool:
+        return self._is_unrolled
+
+    def _with_default_tolerance(self, tol: float) -> "Solver":
+        return self
+
+    def _for_derivatives(self) -> "Solver":
+        return self
 
 
 def tolerance(tol: float | Array | None, dtype: Any) -> float | Array:
@@ -93,36 +102,26 @@ def require_limits(tol: float | Array | None, max_steps: int | Array) -> None:
         checks.require("tol", tol, lambda v: v >= 0, "it must not be negative")
 
 
-def require_solver(solver: Solver, size: int) -> None:
-    if isinstance(solver, ConjugateGradient):
-        require_limits(solver.tol, solver.max_steps)
-    elif isinstance(solver, Iteration):
-        require_limits(solver.tol, checks.as_size("num_steps", solver.num_steps, minimum=0))
-    elif isinstance(solver, ClosedForm):
-        checks.require_dense_size("ClosedForm", size, "Use the default solver, ConjugateGradient()")
-    else:
-        raise TypeError(f"solver is {solver!r}, but must be ConjugateGradient(), Iteration(num_steps) or ClosedForm().")
-
-
-def has_tolerance(solver: Solver) -> bool:
-    return not isinstance(solver, Iteration) or solver.tol is not None
+def as_solver(solver: Any, size: int) -> Solver:
+    """Returns a checked solver that can be an argument of a jitted function."""
+    if not isinstance(solver, Solver):
+        examples = "ConjugateGradient(), Iteration(num_steps) or ClosedForm()"
+        raise TypeError(f"solver is {solver!r}, but must be an instance of a Solver, such as {examples}.")
+    if jax.tree_util.all_leaves([solver]):
+        jax.tree_util.register_static(type(solver))
+    solver.check(size)
+    return solver
 
 
 def deserves_warning(result: Any, solver: Solver) -> bool:
     """Whether an eager solve missed a tolerance that was asked for, or is not even finite."""
     if not checks.is_concrete(result.converged, result.num_steps) or np.all(result.converged):
         return False
-    return has_tolerance(solver) or has_blown_up(result)
+    return solver._has_goal or has_blown_up(result)
 
 
 def has_blown_up(result: Any) -> bool:
     return checks.is_concrete(result.residual) and not np.isfinite(result.residual).all()
-
-
-def ran_out_of_steps(result: Any, solver: Solver) -> bool:
-    if isinstance(solver, ConjugateGradient) and checks.is_concrete(solver.max_steps):
-        return bool(np.max(result.num_steps) >= np.asarray(solver.max_steps))
-    return isinstance(solver, Iteration)
 
 
 def warn_unless_converged(name: str, result: Any, remedy: str, *, stacklevel: int = 3) -> None:

@@ -12,7 +12,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide
 from graphssl_jax._src.base.pytree import call_jitted, pytree_dataclass
 from graphssl_jax._src.linalg import eigen_inputs, solvers
-from graphssl_jax._src.linalg.conjugate_gradient import LinearMap
+from graphssl_jax._src.linalg.solvers import LinearMap
 
 MAX_STEPS = 1000
 _ALWAYS_DENSE = 256

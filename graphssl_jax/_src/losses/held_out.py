@@ -9,14 +9,12 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.supervised import weighted_mean
-from graphssl_jax._src.propagation.rules import Propagate, as_distributions, log_probabilities, run_propagation
+from graphssl_jax._src.propagation.rules import Rule, as_distributions, log_probabilities, run_rule
 from graphssl_jax._src.propagation.scores import predict
 from graphssl_jax._src.propagation.spreading import label_spreading
 
 
-def held_out_loss(
-    graph: Graph, targets: ArrayLike, held_out: ArrayLike, *, propagate: Propagate = label_spreading
-) -> Array:
+def held_out_loss(graph: Graph, targets: ArrayLike, held_out: ArrayLike, *, propagate: Rule = label_spreading) -> Array:
     """Hides some labels, propagates the rest, and returns the mean cross-entropy on those hidden.
 
     That is the mean of -Σ_c Y_ic log P_ic over the labelled rows i in `held_out`, where P is the scores'
@@ -24,10 +22,10 @@ def held_out_loss(
     through the solve to the graph's weights, and on to whatever computed them.
 
     Args:
-        graph: An undirected graph.
+        graph: Any graph that the rule takes.
         targets: `float[n, C]`: probabilities on the labelled rows and zeros elsewhere, as from `one_hot`.
         held_out: `bool[n]`, the rows to hide and score. Unlabelled rows among them add nothing.
-        propagate: `propagate(graph, targets)` returns a `Propagation`. Set its options with `functools.partial`.
+        propagate: Any rule. Set its options with `functools.partial`.
 
     >>> path = gs.from_edges([0, 1], [1, 2], [3.0, 1.0], num_nodes=3)
     >>> loss = gs.held_out_loss(path, gs.one_hot([0, 0, 1], 2), [False, True, False], propagate=gs.harmonic)
@@ -45,11 +43,9 @@ def held_out_loss(
     return held_out_measures(graph, targets, held_out, propagate)[0]
 
 
-def held_out_measures(
-    graph: Graph, targets: Array, held_out: Array, propagate: Propagate
-) -> tuple[Array, dict[str, Array]]:
+def held_out_measures(graph: Graph, targets: Array, held_out: Array, propagate: Rule) -> tuple[Array, dict[str, Array]]:
     """Returns the loss, and what else `fit` should record."""
-    result = run_propagation("propagate", propagate, graph, jnp.where(held_out[:, None], 0, targets))
+    result = run_rule("propagate", propagate, graph, jnp.where(held_out[:, None], 0, targets))
     loss, accuracy = _loss_and_accuracy(result.scores, targets, held_out & graph.node_mask)
     return loss, {"accuracy": accuracy, "converged": result.converged}
 

@@ -1,6 +1,7 @@
 """Losses that ask values to be smooth over a graph."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +9,10 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import by_row, safe_rsqrt, take_or_zero
+from graphssl_jax._src.base.numerics import by_row, safe_rsqrt
 from graphssl_jax._src.base.pytree import pytree_dataclass
-from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph, require_undirected
-from graphssl_jax._src.graph.operators import degrees
-from graphssl_jax._src.graph.sharded_layout import ShardedLayout
+from graphssl_jax._src.graph.graph import Graph, require_graph, require_undirected
+from graphssl_jax._src.graph.operators import degrees, squared_gaps, sum_squared_gaps
 from graphssl_jax._src.propagation.spreading import as_alpha
 
 
@@ -133,28 +133,19 @@ def _normalize(values: Array, degree: Array) -> Array:
     return values * by_row(safe_rsqrt(degree), values)
 
 
-def _weighted_gaps(weights: Array, left: Array, right: Array) -> Array:
-    return weights * ((left - right) ** 2).sum(axis=tuple(range(1, left.ndim)))
+def _as_columns(graph: Graph, values: Array, normalized: bool) -> Array:
+    columns = values.reshape(len(values), math.prod(values.shape[1:]))
+    return _normalize(columns, _undirected_degrees(graph)) if normalized else columns
 
 
 @functools.partial(jax.jit, static_argnames="normalized")
 def _edge_losses(graph: Graph, values: Array, normalized: bool) -> Array:
-    if normalized:
-        values = _normalize(values, _undirected_degrees(graph))
-    return _weighted_gaps(
-        real_weights(graph), take_or_zero(values, graph.senders), take_or_zero(values, graph.receivers)
-    )
+    return squared_gaps(graph, _as_columns(graph, values, normalized))
 
 
 @functools.partial(jax.jit, static_argnames="normalized")
 def _total_loss(graph: Graph, values: Array, normalized: bool) -> Array:
-    if not isinstance(layout := graph._layouts[0], ShardedLayout):
-        return _edge_losses(graph, values, normalized).sum()
-    # An edge's ends may be on any device, so going by edges would bring all the values to each of them.
-    if normalized:
-        values = _normalize(values, _undirected_degrees(graph))
-    total = layout.sum_squared_gaps(graph.weights, values.reshape(len(values), -1))
-    return total if graph.directed else total / 2
+    return sum_squared_gaps(graph, _as_columns(graph, values, normalized))
 
 
 @jax.jit
@@ -184,4 +175,4 @@ def _edge_batch(key: Array, graph: Graph, degree: Array | None, batch_size: int)
 def _batch_loss(batch: EdgeBatch, left: Array, right: Array, normalized: bool) -> Array:
     if normalized:
         left, right = _normalize(left, batch.sender_degrees), _normalize(right, batch.receiver_degrees)
-    return _weighted_gaps(batch.weights, left, right).sum()
+    return (by_row(batch.weights, left) * (left - right) ** 2).sum()

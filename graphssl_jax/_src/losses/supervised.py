@@ -1,9 +1,11 @@
 """Losses on labels, and weighted sums of losses."""
 
+import functools
 from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
@@ -11,31 +13,61 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
 
 
-def masked_cross_entropy(logits: ArrayLike, labels: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
-    """Returns the mean of -log softmax(logits)[label] over the labelled rows, or zero if there are none.
+def masked_cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    multi_label: bool = False,
+) -> Array:
+    """Returns the mean of -Σ_c Y_c log softmax(logits)_c over the labelled rows, or zero if there are none.
+
+    A row that does not count adds nothing, whatever its logits hold.
 
     Args:
         logits: `float[n, C]`.
-        labels: `int[n]`. A row labelled -1 adds nothing, whatever its logits hold.
+        labels: `int[n]` with -1 for none; or targets Y, `float[n, C]`, one-hot or soft, with zeros for none.
+        mask: `bool[n]`, the rows that may count. Multi-label rows of zeros count only if it marks them.
         weights: `float[n]`, for a weighted mean.
+        multi_label: Whether each class is a question of its own, with a target from 0 to 1. A row's loss is
+            then the sum of C sigmoid cross-entropies.
 
     >>> round(float(gs.masked_cross_entropy([[0.0, 0.0], [9.0, 0.0]], [1, -1])), 4)
     0.6931
     """
     logits = checks.as_float("logits", logits, (None, None), "a row for each node and a column for each class")
-    labels = checks.as_ids(
-        "labels", labels, logits.shape[:1], "one for each row of logits", start=-1, stop=logits.shape[1]
-    )
-    return _masked_cross_entropy(logits, labels, as_weights("weights", weights, labels.shape))
+    mask = None if mask is None else checks.as_mask("mask", mask, len(logits))
+    if checks.as_array(labels).ndim == 2 or multi_label:
+        labels = checks.as_float("labels", labels, logits.shape, "targets like logits, or a class for each row")
+        if checks.is_concrete(mask):
+            ignored = False if mask is None else ~np.asarray(mask)[:, None]
+            checks.require("labels", labels, lambda t: (t >= 0) & (t <= 1) | ignored, "a target must be from 0 to 1")
+    else:
+        meaning = "one for each row of logits"
+        labels = checks.as_ids("labels", labels, logits.shape[:1], meaning, start=-1, stop=logits.shape[1])
+    return _masked_cross_entropy(logits, labels, mask, as_weights("weights", weights, logits.shape[:1]), multi_label)
 
 
-@jax.jit
-def _masked_cross_entropy(logits: Array, labels: Array, weights: Array | None) -> Array:
-    labelled = labels >= 0
-    log_probabilities = jax.nn.log_softmax(jnp.where(labelled[:, None], logits, 0))
-    # A traced label past the last class reads NaN.
-    chosen = jnp.take_along_axis(log_probabilities, labels[:, None], axis=1, mode="fill")[:, 0]
-    return weighted_mean(-chosen, labelled if weights is None else jnp.where(labelled, weights, 0))
+@functools.partial(jax.jit, static_argnames="multi_label")
+def _masked_cross_entropy(
+    logits: Array, labels: Array, mask: Array | None, weights: Array | None, multi_label: bool
+) -> Array:
+    counts = labels >= 0 if labels.ndim == 1 else (labels != 0).any(axis=1)
+    if mask is not None:
+        counts = mask if multi_label else mask & counts
+    logits = jnp.where(counts[:, None], logits, 0)
+    if labels.ndim == 1:
+        # A traced label past the last class reads NaN.
+        ids = jnp.where(counts, labels, 0)[:, None]
+        losses = -jnp.take_along_axis(jax.nn.log_softmax(logits), ids, axis=1, mode="fill")[:, 0]
+    elif multi_label:
+        losses = (jax.nn.softplus(logits) - jnp.where(counts[:, None], labels, 0) * logits).sum(axis=1)
+    else:
+        terms = jnp.where(counts[:, None], labels, 0), jax.nn.log_softmax(logits)
+        # A class that is ruled out, by a logit of -inf, and has no target adds nothing.
+        losses = -(terms[0] * jnp.where(jnp.isneginf(terms[1]) & (terms[0] == 0), 0, terms[1])).sum(axis=1)
+    return weighted_mean(losses, counts if weights is None else jnp.where(counts, weights, 0))
 
 
 def as_weights(name: str, weights: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:

@@ -1,7 +1,7 @@
 """Deep label propagation (Iscen, Tolias, Avrithis and Chum, 2019)."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -23,14 +23,14 @@ from graphssl_jax._src.neighbors.knn import knn_graph
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.pseudo_labels import PseudoLabels, pseudo_labels
 from graphssl_jax._src.propagation.result import Propagation
+from graphssl_jax._src.propagation.rules import Rule, explained, require_function, run_builder, run_rule
 from graphssl_jax._src.propagation.scores import refuse_whole_result
 from graphssl_jax._src.propagation.targets import one_hot
 from graphssl_jax._src.training.loop import fit
 from graphssl_jax._src.training.steps import optax_step
 
 Network = Callable[[Any, Array | None, Array], tuple[Array, Array]]
-GraphBuilder = Callable[[Array, Array], Graph]
-Propagate = Callable[[Graph, Array], Propagation]
+GraphBuilder = Callable[..., Graph]
 
 _DEFAULT_OPTIMIZER = optax.adam(1e-3)
 _NUM_NEIGHBORS = 10
@@ -69,7 +69,7 @@ def deep_label_propagation(
     batch_size: int = 128,
     labeled_per_batch: int | None = None,
     build_graph: GraphBuilder | None = None,
-    propagate: Propagate = poisson,
+    propagate: Rule = poisson,
     init: ArrayLike | None = None,
     callback: Callable[[DeepPropagation], Any] | None = None,
     progress: bool = True,
@@ -91,9 +91,9 @@ def deep_label_propagation(
         steps_per_round: The training steps between two graphs.
         batch_size: The rows in a step, drawn with replacement.
         labeled_per_batch: How many of them are drawn from the labelled rows. Left out, an eighth.
-        build_graph: `build_graph(key, embeddings)` returns a graph, under `jit`. Left out, the exact
-            10-nearest-neighbour graph by cosine.
-        propagate: `propagate(graph, targets)` returns a `Propagation`, under `jit`.
+        build_graph: `build_graph(embeddings)` returns a graph, under `jit`. One that takes two arguments
+            gets a PRNG key first. Left out, the exact 10-nearest-neighbour graph by cosine.
+        propagate: Any rule: `propagate(graph, targets)` returns scores or a `Propagation`, under `jit`.
         init: `float[n, C]`, the scores for the first round, such as those from a graph of `x` itself.
             Left out, they come from the graph of the first parameters' embeddings.
         callback: Called after each round with the result so far.
@@ -115,9 +115,11 @@ def deep_label_propagation(
     batch_size = checks.as_size("batch_size", batch_size)
     labeled_per_batch = batch_size // 8 if labeled_per_batch is None else labeled_per_batch
     labeled_per_batch = checks.as_size("labeled_per_batch", labeled_per_batch, minimum=0, maximum=batch_size)
-    network = _as_function("network", network)
-    build_graph = _as_function("build_graph", _cosine_graph if build_graph is None else build_graph)
-    propagate = _as_function("propagate", propagate)
+    build_graph = _cosine_graph if build_graph is None else build_graph
+    require_function("network", network, "one that returns (embeddings, logits)")
+    require_function("build_graph", build_graph, "gs.knn_graph")
+    require_function("propagate", propagate, "gs.poisson")
+    network, build_graph, propagate = as_pytree(network), as_pytree(build_graph), as_pytree(propagate)
     x = _as_inputs(x)
     num_classes = _count_classes(network, params, x)
     labels = _as_labels(labels, len(x), num_classes)
@@ -191,36 +193,27 @@ def _embed(network: Network, params: Any, x: Array) -> Array:
 
 @jax.jit
 def _propagate(
-    build_graph: GraphBuilder, propagate: Propagate, key: Array, embeddings: Array, targets: Array
+    build_graph: GraphBuilder, propagate: Rule, key: Array, embeddings: Array, targets: Array
 ) -> Propagation:
     # Under jit a graph's shapes follow from n and k alone, and not from which edges it has.
-    with _explained("build_graph is called as build_graph(key, embeddings)."):
-        graph = build_graph(key, embeddings)
-    if not isinstance(graph, Graph):
-        raise TypeError(f"build_graph returned a {type(graph).__name__}, but must return a Graph, as knn_graph does.")
-    result = propagate(graph, targets)
-    if not isinstance(result, Propagation):
-        raise TypeError(f"propagate returned a {type(result).__name__}, but must return a whole Propagation.")
-    return result
+    with explained("build_graph is called as build_graph(embeddings) or build_graph(key, embeddings)."):
+        graph = run_builder(lambda x: build_graph(x) if _takes_no_key(build_graph) else build_graph(key, x), embeddings)
+    return run_rule("propagate", propagate, graph, targets)
 
 
-@contextlib.contextmanager
-def _explained(note: str) -> Iterator[None]:
-    try:
-        yield
-    except TypeError as error:
-        error.add_note(note)
-        raise
+def _takes_no_key(build_graph: GraphBuilder) -> bool:
+    def accepts(*arguments: Any) -> bool:
+        try:
+            inspect.signature(build_graph).bind(*arguments)
+        except TypeError:
+            return False
+        return True
+
+    return accepts(None) and not accepts(None, None)
 
 
-def _cosine_graph(key: Array, embeddings: Array) -> Graph:
+def _cosine_graph(embeddings: Array) -> Graph:
     return knn_graph(embeddings, k=min(_NUM_NEIGHBORS, len(embeddings) - 1), metric="cosine")
-
-
-def _as_function(name: str, function: Any) -> Any:
-    if not callable(function):
-        raise TypeError(f"{name} has type {type(function).__name__}, but must be a function.")
-    return as_pytree(function)
 
 
 def _as_inputs(x: ArrayLike) -> Array:
@@ -234,7 +227,7 @@ def _as_inputs(x: ArrayLike) -> Array:
 
 
 def _count_classes(network: Network, params: Any, x: Array) -> int:
-    with _explained("network is called as network(params, key, x), and key is None when it embeds the rows."):
+    with explained("network is called as network(params, key, x), and key is None when it embeds the rows."):
         outputs = jax.eval_shape(lambda params, x: network(params, None, x[:2]), params, x)
     if not (isinstance(outputs, tuple | list) and len(outputs) == 2 and all(hasattr(a, "shape") for a in outputs)):
         raise TypeError("network must return two arrays, (embeddings, logits).")

@@ -10,16 +10,16 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.linalg.solvers import ClosedForm
+from graphssl_jax._src.linalg.plain_solvers import ClosedForm
 from graphssl_jax._src.neighbors.complete import complete_graph
 from graphssl_jax._src.neighbors.kernels import gaussian_kernel
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.rules import (
-    Propagate,
+    Rule,
     as_distributions,
     log_probabilities,
     run_builder,
-    run_propagation,
+    run_rule,
 )
 
 _DIRECT_POISSON = functools.partial(poisson, solver=ClosedForm())
@@ -38,7 +38,7 @@ def episode_logits(
     queries: ArrayLike,
     *,
     build_graph: Callable[[Array], Graph] = _well_connected_graph,
-    propagate: Propagate = _DIRECT_POISSON,
+    propagate: Rule = _DIRECT_POISSON,
 ) -> Array:
     """Classifies an episode's queries together, by propagation on a graph of the support and the queries.
 
@@ -50,7 +50,7 @@ def episode_logits(
         queries: `float[q, d]`.
         build_graph: Maps the `float[s + q, d]` points, support first, to an undirected graph. Left out,
             `complete_graph` with 0.01 / (s + q) added to each weight, so that distant classes stay joined.
-        propagate: `propagate(graph, targets)` returns a `Propagation`. Left out, `poisson` with `ClosedForm()`,
+        propagate: Any rule. Left out, `poisson` with `ClosedForm()`,
             which suits episodes of up to some hundred points, in classes of similar size.
 
     Returns:
@@ -68,5 +68,5 @@ def episode_logits(
     if checks.is_concrete(targets) and not np.any(targets):
         raise ValueError("targets is all zeros, so the episode has no label. Label at least one row of support.")
     graph = run_builder(build_graph, jnp.concatenate([support, queries]))
-    result = run_propagation("propagate", propagate, graph, jnp.pad(targets, ((0, len(queries)), (0, 0))))
+    result = run_rule("propagate", propagate, graph, jnp.pad(targets, ((0, len(queries)), (0, 0))))
     return log_probabilities(result.scores)[len(support) :]

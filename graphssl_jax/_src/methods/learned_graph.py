@@ -16,7 +16,7 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.pytree import as_pytree
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.losses.held_out import held_out_measures
-from graphssl_jax._src.propagation.rules import Propagate, as_distributions, require_function, run_builder
+from graphssl_jax._src.propagation.rules import Rule, as_distributions, require_function, run_builder
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.training.loop import Fit, fit
 from graphssl_jax._src.training.steps import Metrics, optax_step
@@ -31,7 +31,8 @@ def learn_graph(
     params: Any,
     targets: ArrayLike,
     *,
-    propagate: Propagate = label_spreading,
+    propagate: Rule = label_spreading,
+    build_rule: Callable[[Any], Rule] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     num_steps: int = 30,
     **fit_options: Any,
@@ -47,7 +48,9 @@ def learn_graph(
             Bind large arrays with `jax.tree_util.Partial`: those in a closure are compiled in as constants.
         params: Where to start: any pytree, such as log bandwidths, a network's weights or log edge weights.
         targets: `float[n, C]`: probabilities on the labelled rows and zeros elsewhere, as from `one_hot`.
-        propagate: As in `held_out_loss`.
+        propagate: Any rule, as in `held_out_loss`.
+        build_rule: To learn the rule's parameters too: `build_rule(params)` returns the rule, in place of `propagate`.
+            For α, that is `lambda params: functools.partial(gs.label_spreading, alpha=jax.nn.sigmoid(params["a"]))`.
         optimizer: Left out, `optax.adam(0.05)`, which suits logarithms. A network needs a lower rate.
         num_steps: How many steps to take.
         **fit_options: For `fit`, such as `evaluate`, `patience`, `callback` and `progress`.
@@ -74,7 +77,10 @@ def learn_graph(
                 f"targets has {counts.tolist()} labels by class, but learning a graph needs labels of two classes, "
                 "and two of one class so that one can be hidden. Label more nodes."
             )
-    loss = Partial(_loss, as_pytree(build_graph), as_pytree(propagate), targets)
+    if build_rule is not None:
+        require_function("build_rule", build_rule, "lambda params: functools.partial(gs.label_spreading, alpha=params)")
+    rule_of = Partial(_fixed_rule, as_pytree(propagate)) if build_rule is None else as_pytree(build_rule)
+    loss = Partial(_loss, as_pytree(build_graph), rule_of, targets)
     step = optax_step(loss, _ADAM if optimizer is None else optimizer)
     result = fit(key, step, step.init(params), num_steps=num_steps, **fit_options)
     accuracy = result.history["accuracy"]
@@ -88,12 +94,16 @@ def learn_graph(
     return result
 
 
+def _fixed_rule(rule: Rule, params: Any) -> Rule:
+    return rule
+
+
 def _loss(
-    build_graph: Callable[[Any], Graph], propagate: Propagate, targets: Array, params: Any, _: None, key: Array, __: Any
+    build_graph: Callable[[Any], Graph], build_rule: Any, targets: Array, params: Any, _: None, key: Array, __: Any
 ) -> tuple[Array, Metrics]:
     graph = run_builder(build_graph, params)
     checks.require_shape("targets", targets, (graph.num_nodes, None), "a row for each node of build_graph's graph")
-    return held_out_measures(graph, targets, half_of_each_class(key, targets), propagate)
+    return held_out_measures(graph, targets, half_of_each_class(key, targets), build_rule(params))
 
 
 def half_of_each_class(key: Array, targets: Array) -> Array:

@@ -51,7 +51,7 @@ def radius_graph(
     """
     kernels.require_kernel(kernel)
     x, _ = distances.as_shifted_points(x, metric)
-    radius = checks.as_float("radius", radius).astype(x.dtype, (), "one number")
+    radius = checks.as_float("radius", radius, (), "one number").astype(x.dtype)
     checks.require_positive("radius", radius)
     bandwidth = radius / kernels.RIM**0.5 if bandwidth is None else kernels.as_bandwidth(bandwidth, x, metric)
     fixed_x, fixed_radius = lax.stop_gradient((x, radius))

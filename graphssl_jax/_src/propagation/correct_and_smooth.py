@@ -9,11 +9,9 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
-from graphssl_jax._src.graph.graph import Graph, require_undirected
-from graphssl_jax._src.propagation.harmonic import harmonic
-from graphssl_jax._src.propagation.poisson import poisson
+from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.propagation.result import Propagation
-from graphssl_jax._src.propagation.rules import Propagate, as_distributions, require_function, run_propagation
+from graphssl_jax._src.propagation.rules import Rule, as_distributions, explained, require_function, run_rule
 from graphssl_jax._src.propagation.spreading import label_spreading
 
 # Errors that cancel, or that come from far away, must not be blown up to full size.
@@ -25,8 +23,8 @@ def correct_and_smooth(
     probabilities: ArrayLike,
     targets: ArrayLike,
     *,
-    correct: Propagate = label_spreading,
-    smooth: Propagate = label_spreading,
+    correct: Rule = label_spreading,
+    smooth: Rule = label_spreading,
     scale: float | Array | None = None,
 ) -> Propagation:
     """Improves any model's probabilities Z: spreads its errors on the labels, adds them, and smooths the sum.
@@ -35,12 +33,13 @@ def correct_and_smooth(
     rows, and the scores are smooth(G). Gradients reach Z, the weights, `scale` and each step's options.
 
     Args:
-        graph: An undirected graph.
+        graph: Any graph that the two rules take.
         probabilities: Z, `float[n, C]`, not logits. A row of zeros is a node without a prediction.
         targets: Y, `float[n, C]`: probabilities on the labelled rows and zeros elsewhere, as from `one_hot`.
-        correct: `correct(graph, errors, mask=labelled)` returns a `Propagation`. Set its options with
+        correct: Any rule, called as `correct(graph, errors, mask=labelled)`. Set its options with
             `functools.partial`. `harmonic` with a `scale` is the paper's fixed diffusion.
-        smooth: `smooth(graph, guess)` returns a `Propagation`.
+        smooth: A rule, called as `smooth(graph, guess)`. Every row has a guess, so one that holds its
+            targets fixed, as `harmonic` does, has nothing to smooth.
         scale: s. Left out, each row of E is scaled, by at most 1,000, to the mean L1 norm of the errors on the labels.
 
     Returns:
@@ -52,20 +51,17 @@ def correct_and_smooth(
     >>> gs.predict(result.scores).tolist()
     [0, 0, 0]
     """
-    require_undirected(graph, "correct_and_smooth")
+    require_graph(graph)
     require_function("smooth", smooth, "functools.partial(gs.label_spreading, alpha=0.8)")
     require_function("correct", correct, "gs.harmonic")
-    if getattr(smooth, "func", smooth) in (harmonic, poisson):
-        raise ValueError("smooth gets a guess for every node, which this method takes for labels. Use label_spreading.")
     probabilities = as_distributions("probabilities", probabilities, graph.num_nodes)
     targets = as_distributions("targets", targets, graph.num_nodes)
     checks.require_shape("targets", targets, probabilities.shape, "as many classes as probabilities")
-    if scale is not None:
-        scale = checks.as_finite("scale", scale, (), "one number; sweep several with jax.vmap")
-        checks.require("scale", scale, lambda s: s >= 0, "it must not be negative")
+    scale = None if scale is None else checks.as_scalar("scale", scale, allow_zero=True)
     errors, labelled = _errors(probabilities, targets, graph.node_mask)
-    spread = run_propagation("correct", correct, graph, errors, mask=labelled)
-    result = run_propagation("smooth", smooth, graph, _guess(probabilities, targets, labelled, spread.scores, scale))
+    spread = run_rule("correct", correct, graph, errors, mask=labelled)
+    with explained("smooth gets a guess for every node, and must not take those for labels. See label_spreading."):
+        result = run_rule("smooth", smooth, graph, _guess(probabilities, targets, labelled, spread.scores, scale))
     return dataclasses.replace(
         result,
         converged=spread.converged & result.converged,

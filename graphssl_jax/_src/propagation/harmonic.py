@@ -11,9 +11,10 @@ from graphssl_jax._src.base.numerics import any_true
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import adjacency, degrees
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import solve_on_nodes
 from graphssl_jax._src.linalg.solve import map_values
-from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, Solver
+from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
 

@@ -5,8 +5,9 @@ then a whole problem of its own: every labelled row is one-hot, Poisson's mean l
 and a row's sum is the same in all blocks.
 """
 
+import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +19,8 @@ from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.graph.graph import Graph, require_graph
-from graphssl_jax._src.propagation.mbo import poisson_mbo
 from graphssl_jax._src.propagation.result import Propagation
-from graphssl_jax._src.propagation.rules import Propagate, run_propagation
+from graphssl_jax._src.propagation.rules import Rule, run_rule
 from graphssl_jax._src.propagation.spreading import label_spreading
 
 
@@ -42,8 +42,15 @@ class BestClasses:
     converged: Array
 
 
-# The best so far, and each row's sum over all classes.
-_State = tuple[BestClasses, Array]
+# How far the blocks' scores may be from adding up, as a share of the largest score.
+_MAX_MISMATCH = 0.1
+
+
+class _State(NamedTuple):
+    best: BestClasses
+    sums: Array  # of each faint row, over all classes
+    others: Array  # what the first block gave to the classes that are still to come
+    largest: Array
 
 
 def propagate_in_blocks(
@@ -51,9 +58,10 @@ def propagate_in_blocks(
     labels: ArrayLike,
     *,
     num_classes: int,
-    propagate: Propagate = label_spreading,
+    propagate: Rule = label_spreading,
     num_best: int | None = None,
     block_size: int = 32,
+    progress: bool = True,
 ) -> BestClasses:
     """Returns the largest scores in each row of `propagate(graph, one_hot(labels, num_classes))`.
 
@@ -65,11 +73,11 @@ def propagate_in_blocks(
         graph: Any graph that `propagate` takes.
         labels: `int[n]`, with -1 for unlabelled.
         num_classes: C.
-        propagate: `harmonic`, `label_spreading` or `poisson`, with any options bound by
-            `functools.partial`. A rule of your own must be linear in the targets, and treat all
-            columns alike.
+        propagate: Any rule that is linear in the targets and treats all columns alike, as `harmonic`,
+            `label_spreading` and `poisson` do. Scores that show otherwise are an error or, if traced, not `converged`.
         num_best: How many classes to keep for each node. Left out, 3, or all if there are fewer.
         block_size: The columns of one solve. One of them stands for the classes of the other blocks.
+        progress: Whether long work shows a bar.
 
     >>> path = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4)
     >>> best = gs.propagate_in_blocks(path, [7, -1, -1, 99], num_classes=100, propagate=gs.harmonic, num_best=2)
@@ -80,35 +88,38 @@ def propagate_in_blocks(
     num_classes = checks.as_size("num_classes", num_classes, maximum=2**30)
     num_best = checks.as_size("num_best", min(3, num_classes) if num_best is None else num_best, maximum=num_classes)
     width = min(checks.as_size("block_size", block_size, minimum=2) - 1, num_classes)
-    if getattr(propagate, "func", propagate) is poisson_mbo:
-        raise ValueError("propagate is poisson_mbo, whose classes compete, so they cannot be split. Use poisson.")
-    labels = checks.as_array(labels)
-    checks.require_shape("labels", labels, (graph.num_nodes,), "one class for each node, or -1; not one-hot")
-    labels = jnp.asarray(checks.as_ids("labels", labels, start=-1, stop=num_classes))
+    meaning = "one class for each node, or -1; not one-hot"
+    labels = jnp.asarray(checks.as_ids("labels", labels, (graph.num_nodes,), meaning, start=-1, stop=num_classes))
 
     def add_block(state: _State, first: Any) -> tuple[_State, None]:
         targets = _block_targets(labels, first, width)
-        result = run_propagation("propagate", propagate, graph, targets)
-        checks.require_shape("propagate's scores", result.scores, targets.shape, "that of its targets")
+        result = run_rule("propagate", propagate, graph, targets)
         return _merge(state, result, first, num_classes), None
 
     # A plain call loops here, which keeps the checks and warnings of `propagate` and can show progress.
     state, first = _empty_state(graph.weights, graph.num_nodes, num_best), 0
-    with progress_bar("Classes", num_classes) as show:
+    with progress_bar("Classes", num_classes, enabled=progress) as show:
         while first < num_classes and not checks.is_traced(state, graph, labels):
             state, _ = jax.block_until_ready(add_block(state, first))
             first += width
             show(first)
     if first < num_classes:
         state, _ = lax.scan(jax.checkpoint(add_block), state, jnp.arange(first, num_classes, width))
-    return state[0]
+    is_split = jnp.abs(state.others).max() <= _MAX_MISMATCH * state.largest if width < num_classes else True
+    if checks.is_concrete(is_split) and state.best.converged and not is_split:
+        raise ValueError(
+            "The scores of propagate do not add up over the blocks, so it is not linear in the targets: its classes "
+            "compete, as in poisson_mbo, and cannot be split. Use a linear rule, such as poisson."
+        )
+    return dataclasses.replace(state.best, converged=state.best.converged & is_split)
 
 
 @functools.partial(jax.jit, static_argnames=("num_nodes", "num_best"))
 def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
     scores = jnp.full((num_nodes, num_best), -jnp.inf, jnp.result_type(weights, jnp.result_type(float)))
     best = BestClasses(jnp.full(scores.shape, -1, jnp.int32), scores, jnp.zeros(num_nodes, bool), jnp.array(True))
-    return best, jnp.zeros((num_nodes, 1), scores.dtype)
+    zeros = jnp.zeros(num_nodes, scores.dtype)
+    return _State(best, zeros[:, None], zeros, zeros[0])
 
 
 @functools.partial(jax.jit, static_argnames="width")
@@ -119,8 +130,10 @@ def _block_targets(labels: Array, first: Array, width: int) -> Array:
 
 @jax.jit
 def _merge(state: _State, result: Propagation, first: Array, num_classes: Array) -> _State:
-    best, sums = state
-    block, sums = _on_common_scale(result.scores.astype(sums.dtype), sums)
+    best, block = state.best, result.scores.astype(state.sums.dtype)
+    others = lax.stop_gradient(jnp.where(first == 0, block[:, -1], state.others - block[:, :-1].sum(axis=1)))
+    largest = jnp.maximum(state.largest, jnp.abs(lax.stop_gradient(block)).max())
+    block, sums = _on_common_scale(block, state.sums)
     ids = (first + jnp.arange(block.shape[1] - 1)).astype(jnp.int32)
     block = jnp.where(ids < num_classes, block[:, :-1], -jnp.inf)
     scores = jnp.concatenate([best.scores, block], axis=1)
@@ -129,7 +142,8 @@ def _merge(state: _State, result: Propagation, first: Array, num_classes: Array)
     _, places = lax.top_k(jnp.where(jnp.isnan(scores), jnp.inf, lax.stop_gradient(scores)), best.scores.shape[1])
     scores, classes = (jnp.take_along_axis(part, places, axis=1) for part in (scores, classes))
     classes = jnp.where(jnp.abs(scores) > 0, classes, -1)
-    return BestClasses(classes, scores, best.reached | result.reached, best.converged & result.converged), sums
+    best = BestClasses(classes, scores, best.reached | result.reached, best.converged & result.converged)
+    return _State(best, sums, others, largest)
 
 
 def _on_common_scale(block: Array, sums: Array) -> tuple[Array, Array]:

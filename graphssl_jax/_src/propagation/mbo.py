@@ -14,8 +14,9 @@ from graphssl_jax._src.base.numerics import any_true, safe_divide, without_deriv
 from graphssl_jax._src.graph.components import component_roots, component_sums
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.heat import smoother
-from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, ConvergenceWarning, Solver
+from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation, warn_if_missed
@@ -103,7 +104,7 @@ def _poisson_mbo(
     start = poisson(graph, targets, mask=labelled, solver=solver)
 
     roots = component_roots(graph)
-    totals, counts = (component_sums(graph, x, roots) for x in (targets, 1 * labelled[:, None]))
+    totals, counts = (component_sums(roots, x, graph.mesh) for x in (targets, 1 * labelled[:, None]))
     allowed = totals > 0
     num_reached = allowed.any(axis=1).sum().astype(targets.dtype)
     sizes = num_reached * _shares(targets.sum(axis=0), priors)

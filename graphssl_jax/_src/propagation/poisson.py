@@ -1,7 +1,5 @@
 """Poisson learning (Calder, Cook, Thorpe and Slepčev, 2020)."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,9 +10,10 @@ from graphssl_jax._src.base.numerics import safe_divide, take
 from graphssl_jax._src.graph.components import component_roots, component_sums
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees, laplacian
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import solve_on_nodes
 from graphssl_jax._src.linalg.solve import map_values, solve_columns
-from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, ConjugateGradient, Iteration, Solver
+from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
 
@@ -63,8 +62,8 @@ def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, i
     reached = reached_nodes(roots, labelled)
 
     def component_mean(values: Array, weights: Array) -> Array:
-        shares = safe_divide(weights, take(jax.ops.segment_sum(weights, roots, len(roots)), roots))
-        return component_sums(graph, shares[:, None] * values, roots)
+        shares = safe_divide(weights, component_sums(roots, weights))
+        return component_sums(roots, shares[:, None] * values, graph.mesh)
 
     def rows_at(values: Array, nodes: Array) -> Array:
         return map_columns(lambda x: take(x, nodes), values, graph.mesh)
@@ -74,9 +73,9 @@ def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, i
     free = reached_nodes(roots, labelled & differs)
     source = jnp.where((labelled & free)[:, None], targets - mean_label, 0)
 
-    if isinstance(solver, ConjugateGradient) and solver.tol is None and source.dtype == jnp.float32:
-        solver = dataclasses.replace(solver, tol=_FLOAT32_TOLERANCE)
-    if isinstance(solver, Iteration):
+    if source.dtype == jnp.float32:
+        solver = solver._with_default_tolerance(_FLOAT32_TOLERANCE)
+    if solver._is_unrolled:
         step_size = safe_divide(_DAMPING, degree)[:, None]
         start = None if init is None else init.astype(source.dtype)
         solution = solve_columns(laplacian(graph), source, solver, lambda x: step_size * x, start)

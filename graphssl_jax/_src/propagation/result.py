@@ -1,5 +1,7 @@
 """What every propagation returns."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +14,15 @@ from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.solvers import Solution, Solver
 
+# Not None, which JAX puts in fields when it rebuilds a pytree.
+_FROM_SCORES: Any = ...
+
 
 @pytree_dataclass
 class Propagation:
-    """The result of a propagation.
+    """The result of a rule. Your own may return one too, as `Propagation(scores, converged=solution.converged)`.
+
+    Left out, `reached` is the rows that are not zero, `converged` whether all scores are finite, and the rest zero.
 
     Attributes:
         scores: `float[n, C]`; zero where no label reaches. NaN if a traced weight is negative or
@@ -29,11 +36,30 @@ class Propagation:
     """
 
     scores: Array
-    reached: Array
-    converged: Array
-    num_steps: Array
-    residual: Array
+    reached: Array = _FROM_SCORES
+    converged: Array = _FROM_SCORES
+    num_steps: Array = _FROM_SCORES
+    residual: Array = _FROM_SCORES
     trajectory: Array | None = None
+
+    def __post_init__(self) -> None:
+        if left_out := [name for name, value in vars(self).items() if value is _FROM_SCORES]:
+            scores = checks.as_float("scores", self.scores, (..., None, None), "a row for each node")
+            vars(self).update(
+                {name: value for name, value in _defaults(scores).items() if name in left_out}, scores=scores
+            )
+
+
+@jax.jit
+def _defaults(scores: Array) -> dict[str, Array]:
+    zeros = jnp.zeros(scores.shape[:-2], scores.dtype)
+    is_finite = jnp.isfinite(scores).all(axis=(-2, -1))
+    return {
+        "reached": (scores != 0).any(axis=-1),
+        "converged": is_finite,
+        "num_steps": jnp.int32(zeros),
+        "residual": zeros,
+    }
 
 
 def from_solution(graph: Graph, solution: Solution, reached: Array) -> Propagation:
@@ -65,7 +91,7 @@ def _cause(result: Propagation, solver: Solver, graph: Graph | None) -> str:
             return "A weight is negative or not finite, so the scores are NaN: check what computed the weights"
         if checks.is_concrete(graph.overflow) and np.any(graph.overflow):
             return "The graph's overflow is set, so edges are missing: raise max_neighbors"
-    if solvers.ran_out_of_steps(result, solver) and not solvers.has_blown_up(result):
+    if solver._ran_out_of_steps(result) and not solvers.has_blown_up(result):
         return "It reached the step limit: allow the solver more steps"
     remedy = "widen the bandwidth" + ("" if result.scores.dtype == jnp.float64 else " or use float64")
     return f"The graph is too nearly disconnected for {result.scores.dtype} and this tolerance: {remedy}"

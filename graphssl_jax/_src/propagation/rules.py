@@ -1,6 +1,7 @@
-"""What the functions that take a propagation as an argument have in common."""
+"""Calling a user's rule or graph builder. What a function is decides nothing: it is only ever called."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,7 +15,8 @@ from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
 
-Propagate = Callable[..., Propagation]
+# `rule(graph, targets, *, mask=None)` returns `float[n, C]` scores or a `Propagation`.
+Rule = Callable[..., Any]
 
 # The share of a uniform row in the probabilities. It bounds the loss, and the slope, of a class that scores zero.
 _SMOOTHING = 1e-4
@@ -25,12 +27,24 @@ def require_function(name: str, function: Any, example: str) -> None:
         raise TypeError(f"{name} is {function!r}, but must be a function, such as {example}.")
 
 
-def run_propagation(name: str, propagate: Propagate, graph: Graph, targets: Array, **options: Any) -> Propagation:
-    require_function(name, propagate, "gs.poisson or functools.partial(gs.label_spreading, alpha=0.99)")
-    result = propagate(graph, targets, **options)
-    if not isinstance(result, Propagation):
-        raise TypeError(f"{name} returned a {type(result).__name__}, but must return a whole Propagation.")
-    return result
+@contextlib.contextmanager
+def explained(note: str) -> Iterator[None]:
+    """Tells how we called a user's function, if that fails."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.add_note(note)
+        raise
+
+
+def run_rule(name: str, rule: Rule, graph: Graph, targets: Array, **options: Any) -> Propagation:
+    require_function(name, rule, "gs.poisson or functools.partial(gs.label_spreading, alpha=0.99)")
+    result = rule(graph, targets, **options)
+    if not isinstance(result, Propagation | Array | np.ndarray):
+        raise TypeError(f"{name} returned a {type(result).__name__}, but must return scores or a Propagation.")
+    scores = result.scores if isinstance(result, Propagation) else result
+    checks.require_shape(f"The result of {name}", scores, targets.shape, "that of its targets")
+    return result if isinstance(result, Propagation) else Propagation(jnp.asarray(scores))
 
 
 def run_builder(build_graph: Callable[[Any], Graph], argument: Any) -> Graph:

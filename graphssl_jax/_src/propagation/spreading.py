@@ -9,9 +9,10 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import solve_on_nodes
 from graphssl_jax._src.linalg.solve import map_values
-from graphssl_jax._src.linalg.solvers import DEFAULT_SOLVER, Iteration, Solver
+from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
 
@@ -63,7 +64,7 @@ def _label_spreading(
     root = jnp.sqrt(degree)[:, None]
     if init is not None:
         init = jnp.where(reached[:, None], init, 0)
-    elif isinstance(solver, Iteration):
+    elif solver._is_unrolled:
         init = targets
     # With F = D^½ U, the system is (D - αA) U = (1 - α) D^½ Y.
     solution = solve_on_nodes(

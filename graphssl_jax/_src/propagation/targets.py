@@ -36,7 +36,7 @@ def check_problem(
 ) -> tuple[Array, Array | None, Array | None]:
     """Returns checked targets, mask and init. `zeros_matter` if a label of zero differs from none."""
     require_undirected(graph, method)
-    solvers.require_solver(solver, graph.num_nodes)
+    solvers.as_solver(solver, graph.num_nodes)
     targets = checks.as_float("targets", targets, (graph.num_nodes, None), _shape_advice(graph, targets))
     checks.as_size("the number of columns in targets", targets.shape[1])
     if mask is None:

@@ -16,7 +16,7 @@ from jax import Array, lax
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.graph.graph import Graph, assemble
 from graphssl_jax._src.graph.operators import adjacency
-from graphssl_jax._src.linalg.solvers import ConjugateGradient
+from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.propagation.result import Propagation
 
 _NODE_STEP = 256

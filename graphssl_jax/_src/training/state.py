@@ -44,6 +44,13 @@ class TrainState:
     step: Array
     best: Best
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "best": vars(self.best)}  # a pickle names no private class
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        best = state["best"]
+        vars(self).update(state, best=Best(**best) if isinstance(best, dict) else best)
+
 
 def train_state(params: Any, *, model_state: Any = None, optimizer_state: Any = None) -> TrainState:
     """Returns the state before the first step, for a step of your own. The library's steps have `init`.

@@ -13,8 +13,9 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_undirected
 from graphssl_jax._src.graph.operators import normalized_adjacency
 from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.linalg.solve import solve_columns
-from graphssl_jax._src.linalg.solvers import ConjugateGradient, Solution
+from graphssl_jax._src.linalg.solvers import Solution
 from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
 from graphssl_jax._src.propagation.spreading import as_alpha
 
