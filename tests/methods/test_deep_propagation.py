@@ -129,7 +129,7 @@ def test_a_failed_propagation_is_reported():
         ({"network": lambda matrix, key, x: x @ matrix}, TypeError, r"\(embeddings, logits\)"),
         ({"network": lambda matrix, key, x: (x[0], x)}, ValueError, "a vector for each row"),
         ({"build_graph": lambda key, x: x}, TypeError, "must return a Graph"),
-        ({"propagate": lambda graph, targets: targets}, TypeError, "a whole Propagation"),
+        ({"propagate": lambda graph, targets: (targets,)}, TypeError, "scores or a Propagation"),
         ({"propagate": "poisson"}, TypeError, "must be a function"),
     ],
 )

@@ -108,9 +108,9 @@ def test_some_labels_must_be_hidden_and_some_shown(held_out):
         gs.held_out_loss(PATH, PATH_TARGETS, held_out)
 
 
-def test_a_propagation_must_return_its_whole_result():
-    with pytest.raises(TypeError, match="whole Propagation"):
-        gs.held_out_loss(PATH, PATH_TARGETS, [True, False, False, False], propagate=lambda graph, targets: targets)
+def test_a_propagation_must_return_scores():
+    with pytest.raises(TypeError, match="scores or a Propagation"):
+        gs.held_out_loss(PATH, PATH_TARGETS, [True, False, False, False], propagate=lambda graph, targets: None)
 
 
 def test_labels_that_reach_nothing_are_reported():

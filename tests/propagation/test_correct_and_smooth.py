@@ -68,7 +68,7 @@ def test_a_failed_correction_is_not_hidden_by_the_smoothing():
         ({"targets": np.zeros(14, int)}, ValueError, "one_hot"),
         ({"scale": -1.0}, ValueError, "scale is -1"),
         ({"smooth": 0.8}, TypeError, "smooth is 0.8, but must be a function"),
-        ({"graph": gs.from_edges([0], [1], num_nodes=14, directed=True)}, ValueError, "correct_and_smooth needs"),
+        ({"graph": gs.from_edges([0], [1], num_nodes=14, directed=True)}, ValueError, "needs an undirected graph"),
     ],
 )
 def test_bad_input_is_refused(changes, error, message):
@@ -89,6 +89,10 @@ def test_an_mlp_on_cora_gains_twelve_points(load):
     assert after - 0.12 > before > 0.55
 
 
-def test_a_smoother_that_clamps_its_input_is_refused():
+@pytest.mark.parametrize("smooth", [gs.harmonic, lambda *args: gs.harmonic(*args)], ids=["plain", "wrapped"])
+def test_a_smoother_that_clamps_its_input_is_named(smooth):
+    pair = gs.from_edges([0], [1], num_nodes=2)
+    with pytest.warns(UserWarning, match="smooth gets a guess for every node"):
+        gs.correct_and_smooth(pair, np.eye(2), np.eye(2), smooth=smooth)
     with pytest.raises(ValueError, match="smooth gets a guess for every node"):
-        gs.correct_and_smooth(gs.from_edges([0], [1], num_nodes=2), np.eye(2), np.eye(2), smooth=gs.harmonic)
+        gs.correct_and_smooth(pair, [[0, 0, 1], [0.5, 0.5, 0]], gs.one_hot([0, -1], 3), smooth=smooth)

@@ -132,7 +132,7 @@ def test_a_traced_call_holds_one_solve_and_no_array_of_all_classes_even_for_grad
         ({"num_best": 8}, ValueError, "num_best is 8, but it must be at most 7"),
         ({"block_size": 1}, ValueError, "block_size is 1"),
         ({"propagate": "poisson"}, TypeError, "must be a function"),
-        ({"propagate": lambda graph, targets: targets}, TypeError, "must return a whole Propagation"),
+        ({"propagate": lambda graph, targets: (targets,)}, TypeError, "must return scores or a Propagation"),
         ({"propagate": functools.partial(gs.poisson_mbo)}, ValueError, "classes compete"),
         ({"propagate": functools.partial(gs.label_spreading, alpha=1.5)}, ValueError, "alpha is 1.5"),
     ],

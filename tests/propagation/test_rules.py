@@ -48,7 +48,8 @@ USES = {
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_scores_and_a_propagation_of_them_give_the_same_result(use):
-    assert np.isfinite(result := use(two_hops)).all()
+    result = use(two_hops)
+    assert np.isfinite(result).all()
     assert_array_equal(result, use(as_propagation))
     with pytest.raises(ValueError, match="that of its targets"):
         use(lambda graph, targets, mask=None: targets[1:])

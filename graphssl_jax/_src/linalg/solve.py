@@ -47,7 +47,8 @@ def solve(
     >>> solution.value.round(3).tolist(), bool(solution.converged)
     ([2.0, 1.0], True)
     """
-    b = checks.as_finite("b", b, (None,) if b.ndim < 2 else (None, None), "a vector, or a matrix of columns")
+    b = checks.as_finite("b", b)
+    checks.require_shape("b", b, (None,) if b.ndim < 2 else (None, None), "a vector, or a matrix of columns")
     checks.as_size("the number of entries in b", b.size, maximum=sys.maxsize)
     solvers.as_solver(solver, len(b))
     if init is not None:
@@ -110,13 +111,11 @@ def with_linear_derivatives(
     run: Callable[[], Solution], matvec: LinearMap, b: Array, solver: Solver, precondition: LinearMap
 ) -> Solution:
     """Gives `run`, any way of solving `matvec(x) = b`, the derivatives of the exact solution."""
-    return with_implicit_derivatives(
-        run,
-        lambda x: matvec(x) - b,
-        b,
-        lambda jacobian, rhs: solver._for_derivatives().solve(jacobian, rhs, preconditioner=precondition, init=None),
-        check=solver.check_derivatives,
-    )
+
+    def solve_again(_: LinearMap, rhs: Array) -> Solution:
+        return solver._for_derivatives().solve(matvec, rhs, preconditioner=precondition, init=None)
+
+    return with_implicit_derivatives(run, lambda x: matvec(x) - b, b, solve_again, check=solver.check_derivatives)
 
 
 def with_implicit_derivatives(

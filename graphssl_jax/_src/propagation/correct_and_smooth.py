@@ -1,9 +1,11 @@
 """Correct & Smooth (Huang, He, Singh, Lim and Benson, 2020)."""
 
 import dataclasses
+import warnings
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
@@ -16,6 +18,7 @@ from graphssl_jax._src.propagation.spreading import label_spreading
 
 # Errors that cancel, or that come from far away, must not be blown up to full size.
 _MAX_SCALE = 1000
+_SMOOTH_NOTE = "smooth gets a guess for every node, and must not take those for labels. See label_spreading."
 
 
 def correct_and_smooth(
@@ -60,8 +63,11 @@ def correct_and_smooth(
     scale = None if scale is None else checks.as_scalar("scale", scale, allow_zero=True)
     errors, labelled = _errors(probabilities, targets, graph.node_mask)
     spread = run_rule("correct", correct, graph, errors, mask=labelled)
-    with explained("smooth gets a guess for every node, and must not take those for labels. See label_spreading."):
-        result = run_rule("smooth", smooth, graph, _guess(probabilities, targets, labelled, spread.scores, scale))
+    guess = _guess(probabilities, targets, labelled, spread.scores, scale)
+    with explained(_SMOOTH_NOTE):
+        result = run_rule("smooth", smooth, graph, guess)
+    if checks.is_concrete(guess, result) and np.array_equal(guess, result.scores):
+        warnings.warn(f"smooth changed nothing. {_SMOOTH_NOTE}", stacklevel=2)
     return dataclasses.replace(
         result,
         converged=spread.converged & result.converged,

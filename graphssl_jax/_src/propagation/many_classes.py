@@ -49,7 +49,8 @@ _MAX_MISMATCH = 0.1
 class _State(NamedTuple):
     best: BestClasses
     sums: Array  # of each faint row, over all classes
-    others: Array  # what the first block gave to the classes that are still to come
+    totals: Array  # of each row, over the classes so far
+    block_sums: tuple[Array, Array]  # the least and the most that a block gave to a row, for all classes
     largest: Array
 
 
@@ -105,7 +106,7 @@ def propagate_in_blocks(
             show(first)
     if first < num_classes:
         state, _ = lax.scan(jax.checkpoint(add_block), state, jnp.arange(first, num_classes, width))
-    is_split = jnp.abs(state.others).max() <= _MAX_MISMATCH * state.largest if width < num_classes else True
+    is_split = width == num_classes or _adds_up(state)
     if checks.is_concrete(is_split) and state.best.converged and not is_split:
         raise ValueError(
             "The scores of propagate do not add up over the blocks, so it is not linear in the targets: its classes "
@@ -119,7 +120,7 @@ def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
     scores = jnp.full((num_nodes, num_best), -jnp.inf, jnp.result_type(weights, jnp.result_type(float)))
     best = BestClasses(jnp.full(scores.shape, -1, jnp.int32), scores, jnp.zeros(num_nodes, bool), jnp.array(True))
     zeros = jnp.zeros(num_nodes, scores.dtype)
-    return _State(best, zeros[:, None], zeros, zeros[0])
+    return _State(best, zeros[:, None], zeros, (zeros + jnp.inf, zeros - jnp.inf), zeros[0])
 
 
 @functools.partial(jax.jit, static_argnames="width")
@@ -131,8 +132,10 @@ def _block_targets(labels: Array, first: Array, width: int) -> Array:
 @jax.jit
 def _merge(state: _State, result: Propagation, first: Array, num_classes: Array) -> _State:
     best, block = state.best, result.scores.astype(state.sums.dtype)
-    others = lax.stop_gradient(jnp.where(first == 0, block[:, -1], state.others - block[:, :-1].sum(axis=1)))
-    largest = jnp.maximum(state.largest, jnp.abs(lax.stop_gradient(block)).max())
+    values = lax.stop_gradient(block)
+    totals, whole = state.totals + values[:, :-1].sum(axis=1), values.sum(axis=1)
+    block_sums = jnp.minimum(state.block_sums[0], whole), jnp.maximum(state.block_sums[1], whole)
+    largest = jnp.maximum(state.largest, jnp.abs(values).max())
     block, sums = _on_common_scale(block, state.sums)
     ids = (first + jnp.arange(block.shape[1] - 1)).astype(jnp.int32)
     block = jnp.where(ids < num_classes, block[:, :-1], -jnp.inf)
@@ -143,7 +146,12 @@ def _merge(state: _State, result: Propagation, first: Array, num_classes: Array)
     scores, classes = (jnp.take_along_axis(part, places, axis=1) for part in (scores, classes))
     classes = jnp.where(jnp.abs(scores) > 0, classes, -1)
     best = BestClasses(classes, scores, best.reached | result.reached, best.converged & result.converged)
-    return _State(best, sums, others, largest)
+    return _State(best, sums, totals, block_sums, largest)
+
+
+@jax.jit
+def _adds_up(state: _State) -> Array:
+    return jnp.abs(state.totals - state.totals.clip(*state.block_sums)).max() <= _MAX_MISMATCH * state.largest
 
 
 def _on_common_scale(block: Array, sums: Array) -> tuple[Array, Array]:
