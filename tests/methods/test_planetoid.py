@@ -9,9 +9,9 @@ import scipy.sparse
 import scipy.stats
 
 import graphssl_jax as gs
+from graphssl_jax._src.auto.networks import by_planetoid
 from graphssl_jax._src.auto.problem import as_problem
 from graphssl_jax._src.methods import planetoid_model as model
-from graphssl_jax._src.methods.planetoid import by_planetoid
 from graphssl_jax._src.methods.planetoid_batches import Batch, batch_sampler
 from graphssl_jax._src.methods.planetoid_features import Entries, on_device
 from graphssl_jax._src.methods.scaling import fit_scaling

@@ -9,6 +9,7 @@ from jax import Array
 
 from graphssl_jax._src.auto import linear, networks
 from graphssl_jax._src.auto.embedded import by_embedding
+from graphssl_jax._src.auto.networks import by_planetoid
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.embedding.dngr import dngr
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
@@ -20,7 +21,6 @@ from graphssl_jax._src.embedding.sdne import sdne
 from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.solvers import warn_unless_converged
-from graphssl_jax._src.methods.planetoid import by_planetoid
 from graphssl_jax._src.propagation.harmonic import harmonic
 from graphssl_jax._src.propagation.mbo import poisson_mbo
 from graphssl_jax._src.propagation.poisson import poisson

@@ -1,4 +1,4 @@
-"""The graph neural networks, as methods of `classify`."""
+"""Planetoid and the graph neural networks, as methods of `classify`."""
 
 import dataclasses
 import inspect
@@ -16,6 +16,7 @@ from graphssl_jax._src.gnn.features import Features, identity_features, sparse_f
 from graphssl_jax._src.gnn.masks import require_rate
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.methods import gnn_training
+from graphssl_jax._src.methods.planetoid import planetoid
 from graphssl_jax._src.propagation.targets import reached_nodes
 
 _MAX_SPARSE_DENSITY = 0.25
@@ -41,6 +42,12 @@ def by_appnp(key: Array, problem: Problem, **options: Any) -> Array:
 def by_grand(key: Array, problem: Problem, **options: Any) -> Array:
     defaults = {"num_steps": 1000, "patience": 200, "consistency_weight": 1.0, "num_draws": 4}
     return _by_network(key, problem, "GRAND", defaults, options)
+
+
+def by_planetoid(key: Array, problem: Problem, **options: Any) -> Array:
+    given = {"features": problem.features, "validation_labels": problem.validation_labels}
+    result = planetoid(key, problem.undirected_graph(), problem.labels, **given, **options)
+    return jnp.where(result.labels[:, None] >= 0, result.probabilities, 0)
 
 
 def scaled_features(features: Any, node_mask: np.ndarray | None = None) -> Features:

@@ -11,10 +11,9 @@ import scipy.sparse
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.gnn.features import SparseFeatures
-from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.editing import symmetrize
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
+from graphssl_jax._src.methods.inputs import as_host_features, as_host_labels, reached_by_labels
 from graphssl_jax._src.neighbors.approximate import approximate_neighbors
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.knn import knn_graph
@@ -25,7 +24,6 @@ _SEARCH_EFFORT = 2.0
 _MAX_DENSE_ENTRIES = 10**9
 _SAMPLE_ROWS = 5000
 _MAX_SPREAD = 30
-_MAX_SCORES = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +63,7 @@ class Problem:
         return symmetrize(self.graph())
 
     def reached(self) -> np.ndarray:
-        """Returns whether each node has a path to a label, whatever the edges' directions."""
-        components = np.asarray(connected_components(self.graph()))
-        return np.isin(components, components[self.labels >= 0])
+        return reached_by_labels(self.graph(), self.labels)
 
 
 def _warn_of_mixed_units(x: np.ndarray) -> None:
@@ -88,52 +84,8 @@ def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation
         raise TypeError("classify cannot be traced. Call it outside jit and vmap.")
     if graph is None and features is None:
         raise ValueError("classify needs graph=, features=, or both.")
-    labels = _as_labels("labels", labels, None)
-    if not (labels >= 0).any():
-        raise ValueError("labels holds only -1, but at least one node must have a label.")
-    if validation_labels is not None:
-        validation_labels = _as_labels("validation_labels", validation_labels, len(labels))
-        if not (validation_labels >= 0).any():
-            raise ValueError("validation_labels holds only -1. Give some, or leave it out.")
-        is_new = labels < 0
-        checks.require("validation_labels", validation_labels, lambda v: (v < 0) | is_new, "that node is in labels too")
     if graph is not None:
         require_concrete_graph(graph, "classify")
-        checks.require_shape("labels", labels, (graph.num_nodes,), "one for each node, with -1 for none")
-    if features is not None:
-        features = as_host_features(features, len(labels))
-    num_classes = 1 + int(max(labels.max(), 0 if validation_labels is None else validation_labels.max()))
-    if num_classes > len(labels):
-        raise ValueError(
-            f"The largest label is {num_classes - 1}, which is too many classes for {len(labels)} nodes. "
-            "Number the classes from 0, as np.unique(..., return_inverse=True) does."
-        )
-    if (size := num_classes * len(labels)) > _MAX_SCORES:
-        raise ValueError(
-            f"{len(labels):,} nodes and {num_classes:,} classes need {4 * size / 1e9:,.0f} GB of scores, "
-            f"and classify takes at most {_MAX_SCORES:,} entries. Use propagate_in_blocks."
-        )
+    labels, validation_labels, num_classes = as_host_labels("classify", labels, validation_labels, graph)
+    features = None if features is None else as_host_features(features, len(labels))
     return Problem(labels, validation_labels, num_classes, graph, features)
-
-
-def as_host_features(features: Any, num_nodes: int) -> Any:
-    """Returns checked features as a NumPy array or a SciPy CSR array."""
-    meaning = "a row of features for each node"
-    if isinstance(features, SparseFeatures):
-        raise TypeError("features is a SparseFeatures, but here it must be an array or a SciPy sparse matrix.")
-    if not scipy.sparse.issparse(features):
-        # The dtype stays, so that a neighbour search can centre 64-bit points before it narrows them.
-        checks.as_finite("features", features)
-        features = np.asarray(features)
-        checks.require_shape("features", features, (num_nodes, None), meaning)
-        return features
-    features = scipy.sparse.csr_array(features, dtype=np.float32, copy=True)
-    features.sum_duplicates()
-    checks.require_shape("features", features, (num_nodes, None), meaning)
-    checks.require("features.data", features.data, np.isfinite, "it must be finite")
-    return features
-
-
-def _as_labels(name: str, labels: ArrayLike, size: int | None) -> np.ndarray:
-    labels = checks.as_ids(name, labels, (size,), "one for each node, with -1 for none", start=-1, stop=2**31 - 1)
-    return labels

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from graphssl_jax._src.auto.problem import Problem, as_host_features, as_problem
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
 from graphssl_jax._src.methods import planetoid_model as model
+from graphssl_jax._src.methods.inputs import as_host_features, as_host_labels, reached_by_labels
 from graphssl_jax._src.methods.planetoid_batches import batch_sampler
 from graphssl_jax._src.methods.planetoid_features import on_device
 from graphssl_jax._src.methods.scaling import Scaling, fit_scaling
@@ -68,7 +68,7 @@ class Planetoid:
         if not checks.is_concrete(features, self._layers):
             raise TypeError("The methods of Planetoid cannot be traced. Call them outside jit, vmap and grad.")
         scaling, params = self._layers
-        features = as_host_features(features, next(iter(np.shape(features)), 0))
+        features = as_host_features(features, None)
         checks.require_shape("features", features, (None, len(params["direct"])), "rows as wide as in training")
         return model.forward(params, on_device(scaling(features)), None, None)
 
@@ -124,15 +124,14 @@ def planetoid(
     [0, 0, 0, 1, 1, 1]
     """
     require_concrete_graph(graph, "planetoid")
-    # Under jit even a new constant is traced.
-    if not checks.is_concrete(key, labels, features, validation_labels, jax.device_put(0)):
-        raise TypeError("planetoid cannot be traced. Call it outside jit, vmap and grad.")
+    checks.require_untraced("planetoid", key, labels, features, validation_labels)
     if inductive and features is None:
         raise ValueError("inductive=True embeds a node from its features. Pass features= as well.")
-    problem = as_problem(labels, graph, features, validation_labels)
-    num_features = None if features is None else checks.as_size("the number of features", problem.features.shape[1])
+    labels, validation_labels, num_classes = as_host_labels("planetoid", labels, validation_labels, graph)
+    features = None if features is None else as_host_features(features, len(labels))
+    num_features = None if features is None else checks.as_size("the number of features", features.shape[1])
     real = np.asarray(graph.node_mask)
-    checks.require("labels", problem.labels, lambda v: real | (v < 0), "a padding node must be labelled -1")
+    checks.require("labels", labels, lambda v: real | (v < 0), "a padding node must be labelled -1")
     dim, batch_size, window = map(checks.as_size, ("dim", "batch_size", "window"), (dim, batch_size, window))
     walk_length = checks.as_size("walk_length", walk_length, minimum=2)
     if num_steps is None:
@@ -141,12 +140,12 @@ def planetoid(
     num_steps = checks.as_size("num_steps", num_steps)
     checks.require("walk_ratio", walk_ratio, lambda v: (v >= 0) & (v <= 1), "it must be from 0 to 1")
     checks.require_positive("learning_rate", learning_rate)
-    for name, value in (("supervised_weight", supervised_weight), ("weight_decay", weight_decay)):
-        checks.require(name, value, lambda v: np.isfinite(v) & (v >= 0), "it must be finite and not negative")
+    checks.require_not_negative("supervised_weight", supervised_weight)
+    checks.require_not_negative("weight_decay", weight_decay)
 
-    scaling = None if features is None else fit_scaling(problem.features[real])
-    scaled = None if scaling is None else scaling(problem.features)
-    reached = None if inductive else problem.reached()
+    scaling = None if features is None else fit_scaling(features[real])
+    scaled = None if scaling is None else scaling(features)
+    reached = None if inductive else reached_by_labels(graph, labels)
 
     def inputs_of(nodes: np.ndarray) -> tuple[Any, Any, Any]:
         """Returns the arguments of `model.forward`, after the parameters."""
@@ -154,14 +153,14 @@ def planetoid(
         return (rows, None, None) if reached is None else (rows, jnp.asarray(nodes), jnp.asarray(reached[nodes]))
 
     evaluate = None
-    if problem.validation_labels is not None:
-        held_out = np.flatnonzero(problem.validation_labels >= 0)
-        evaluate = Partial(model.validation_score, *inputs_of(held_out), problem.validation_labels[held_out])
+    if validation_labels is not None:
+        held_out = np.flatnonzero(validation_labels >= 0)
+        evaluate = Partial(model.validation_score, *inputs_of(held_out), validation_labels[held_out])
 
     everyone = inputs_of(np.arange(graph.num_nodes))
     batches = batch_sampler(
         graph,
-        problem.labels,
+        labels,
         everyone[0],
         walk_ratio=float(walk_ratio),
         batch_size=batch_size,
@@ -175,7 +174,7 @@ def planetoid(
 
     init_key, fit_key = jax.random.split(key)
     dtype = (graph.weights if scaled is None else scaled).dtype
-    params = model.init_params(init_key, graph.num_nodes, num_features, dim, problem.num_classes, inductive, dtype)
+    params = model.init_params(init_key, graph.num_nodes, num_features, dim, num_classes, inductive, dtype)
     # A chunk and an evaluation each copy the tables, so their number must not grow with the graph.
     period = even_chunk_size(num_steps, max(num_steps // _NUM_EVALUATIONS, 1))
     fitted = fit(
@@ -196,12 +195,6 @@ def planetoid(
     return Planetoid(
         vectors, probabilities, classes, fitted.history, (scaling, layers) if inductive and scaling else None
     )
-
-
-def by_planetoid(key: Array, problem: Problem, **options: Any) -> Array:
-    given = {"features": problem.features, "validation_labels": problem.validation_labels}
-    result = planetoid(key, problem.undirected_graph(), problem.labels, **given, **options)
-    return jnp.where(result.labels[:, None] >= 0, result.probabilities, 0)
 
 
 def _linear_decay(rate: float, num_steps: int, count: Array) -> Array:

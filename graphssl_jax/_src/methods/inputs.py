@@ -1,0 +1,69 @@
+"""Checks of the labels and features that a whole method takes. They stay on the host."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.gnn.features import SparseFeatures
+from graphssl_jax._src.graph.components import connected_components
+from graphssl_jax._src.graph.graph import Graph
+
+_MAX_SCORES = 2**31 - 1
+
+
+def as_host_labels(
+    method: str, labels: ArrayLike, validation_labels: ArrayLike | None, graph: Graph | None
+) -> tuple[np.ndarray, np.ndarray | None, int]:
+    """Returns both as `int32[n]`, and the number of classes."""
+
+    def as_labels(name: str, value: ArrayLike, size: int | None) -> np.ndarray:
+        return checks.as_ids(name, value, (size,), "one for each node, with -1 for none", start=-1, stop=2**31 - 1)
+
+    labels = as_labels("labels", labels, None if graph is None else graph.num_nodes)
+    if not (labels >= 0).any():
+        raise ValueError("labels holds only -1, but at least one node must have a label.")
+    if validation_labels is not None:
+        validation_labels = as_labels("validation_labels", validation_labels, len(labels))
+        if not (validation_labels >= 0).any():
+            raise ValueError("validation_labels holds only -1. Give some, or leave it out.")
+        is_new = labels < 0
+        checks.require("validation_labels", validation_labels, lambda v: (v < 0) | is_new, "that node is in labels too")
+    num_classes = 1 + int(max(labels.max(), 0 if validation_labels is None else validation_labels.max()))
+    if num_classes > len(labels):
+        raise ValueError(
+            f"The largest label is {num_classes - 1}, which is too many classes for {len(labels)} nodes. "
+            "Number the classes from 0, as np.unique(..., return_inverse=True) does."
+        )
+    if (size := num_classes * len(labels)) > _MAX_SCORES:
+        raise ValueError(
+            f"{len(labels):,} nodes and {num_classes:,} classes need {4 * size / 1e9:,.0f} GB of scores, "
+            f"and {method} takes at most {_MAX_SCORES:,} entries. Use propagate_in_blocks."
+        )
+    return labels, validation_labels, num_classes
+
+
+def as_host_features(features: Any, num_nodes: int | None) -> Any:
+    """Returns checked features as a NumPy array or a SciPy CSR array."""
+    meaning = "a row of features for each node"
+    if isinstance(features, SparseFeatures):
+        raise TypeError("features is a SparseFeatures, but here it must be an array or a SciPy sparse matrix.")
+    if not scipy.sparse.issparse(features):
+        # The dtype stays, so that a neighbour search can centre 64-bit points before it narrows them.
+        checks.as_finite("features", features)
+        features = np.asarray(features)
+        checks.require_shape("features", features, (num_nodes, None), meaning)
+        return features
+    features = scipy.sparse.csr_array(features, dtype=np.float32, copy=True)
+    features.sum_duplicates()
+    checks.require_shape("features", features, (num_nodes, None), meaning)
+    checks.require("features.data", features.data, np.isfinite, "it must be finite")
+    return features
+
+
+def reached_by_labels(graph: Graph, labels: np.ndarray) -> np.ndarray:
+    """Returns whether each node has a path to a label, whatever the edges' directions."""
+    components = np.asarray(connected_components(graph))
+    return np.isin(components, components[labels >= 0])
