@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import hypothesis
 import hypothesis.strategies as st
@@ -11,9 +12,9 @@ import scipy.stats
 import graphssl_jax as gs
 from graphssl_jax._src.auto.networks import by_planetoid
 from graphssl_jax._src.auto.problem import as_problem
+from graphssl_jax._src.gnn.features import on_device
 from graphssl_jax._src.methods import planetoid_model as model
-from graphssl_jax._src.methods.planetoid_batches import Batch, batch_sampler
-from graphssl_jax._src.methods.planetoid_features import Entries, on_device
+from graphssl_jax._src.methods.planetoid_batches import Batch, Entries, batch_sampler, read_rows, sample_width
 from graphssl_jax._src.methods.scaling import fit_scaling
 from graphssl_jax._src.training import loop
 from tests import quick
@@ -137,9 +138,9 @@ def test_the_ratio_decides_between_walks_and_labels():
         assert scipy.stats.chisquare(np.bincount(drawn.ravel(), minlength=size)).pvalue > 1e-3
 
 
-@quick.jit
-def read_rows(features, table):
-    entries = features.draw(KEY, np.repeat(np.arange(6), 2000))
+@functools.partial(quick.jit, static_argnames="width")
+def read_and_multiply(features, table, width):
+    entries = read_rows(KEY, features, np.repeat(np.arange(6), 2000), width)
     return (entries @ table[entries.columns]).reshape(6, 2000, -1).mean(axis=1), features @ table
 
 
@@ -147,7 +148,8 @@ def read_rows(features, table):
 def test_sparse_rows_are_drawn_without_bias_and_multiplied_exactly(sizes, seed):
     rng = np.random.default_rng(seed)
     matrix = rng.permuted(np.arange(40) < np.array(sizes)[:, None], axis=1) * rng.uniform(0.5, 1, (6, 40))
-    mean, product = read_rows(on_device(scipy.sparse.csr_array(matrix)), np.eye(40))
+    rows = scipy.sparse.csr_array(matrix)
+    mean, product = read_and_multiply(on_device(rows, laid_out=False), np.eye(40), width=sample_width(rows))
     np.testing.assert_allclose(mean, matrix, atol=0.2)
     np.testing.assert_allclose(product, matrix, atol=1e-6)
 

@@ -29,7 +29,7 @@ def by_logistic_regression(key: Array, problem: Problem, *, c: float = INVERSE_P
             f"dense, and takes from 1 to {_MAX_ENTRIES:,} entries. Reduce their dimension, or use a GNN."
         )
     real = np.ones(len(labelled), bool) if problem.given_graph is None else np.asarray(problem.given_graph.node_mask)
-    features = fit_scaling(problem.features if real.all() else problem.features[real])(problem.features)
+    features = fit_scaling(problem.features, real)(problem.features)
     rows, labels = to_dense(features[labelled]), problem.labels[labelled]
     classifier = logistic_regression(rows, labels, num_classes=problem.num_classes, c=c, **options)
     return real[:, None] * jax.nn.softmax(features @ np.asarray(classifier.kernel) + np.asarray(classifier.bias))

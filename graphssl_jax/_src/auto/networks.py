@@ -7,19 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.gnn.features import Features, identity_features, sparse_features
+from graphssl_jax._src.gnn.features import Features, identity_features, on_device
 from graphssl_jax._src.gnn.masks import require_rate
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.methods import gnn_training
 from graphssl_jax._src.methods.planetoid import planetoid
+from graphssl_jax._src.methods.scaling import fit_scaling
 from graphssl_jax._src.propagation.targets import reached_nodes
 
-_MAX_SPARSE_DENSITY = 0.25
 _MIN_SPARSE_COLUMNS = 32
 
 
@@ -51,41 +50,9 @@ def by_planetoid(key: Array, problem: Problem, **options: Any) -> Array:
 
 
 def scaled_features(features: Any, node_mask: np.ndarray | None = None) -> Features:
-    """Brings features to the scale that the default learning rates and weight decays suit.
-
-    It goes by the values and not by how they are stored. Wide features of mostly zeros stay sparse,
-    and are taken for counts if none is negative: each row then sums to one. Others are scaled column
-    by column, and centred if they are dense, so that a row's mean squared length is one.
-    Only the rows in `node_mask` set the scales.
-    """
-    is_sparse, dtype = scipy.sparse.issparse(features), checks.as_float("features", np.zeros(0, features.dtype)).dtype
-
-    def real(rows: Any) -> Any:
-        return rows if node_mask is None or node_mask.all() else rows[np.flatnonzero(node_mask)]
-
-    count = real(features).count_nonzero() if is_sparse else np.count_nonzero(real(features))
-    num_nodes, width = real(features).shape
-    if width < _MIN_SPARSE_COLUMNS or count > _MAX_SPARSE_DENSITY * num_nodes * width:
-        values = np.asarray(features.toarray() if is_sparse else features, np.float64)
-        values = values - real(values)[0]  # so that a constant column becomes exactly zero
-        values -= real(values).mean(axis=0)
-        return jnp.asarray((values * _column_scales((real(values) ** 2).mean(axis=0))).astype(dtype))
-    # SciPy has no half precision.
-    features = features.astype(np.promote_types(features.dtype, np.float32), copy=False)
-    matrix = scipy.sparse.csr_array(features, dtype=np.float64)
-    if (real(matrix).data >= 0).all():
-        matrix = scipy.sparse.diags_array(_inverse(matrix.sum(axis=1))) @ matrix
-    else:
-        matrix = matrix @ scipy.sparse.diags_array(_column_scales(real(matrix).power(2).mean(axis=0)))
-    return sparse_features(matrix.astype(dtype))
-
-
-def _column_scales(mean_squares: np.ndarray) -> np.ndarray:
-    return _inverse(np.sqrt(mean_squares * np.count_nonzero(mean_squares)))
-
-
-def _inverse(values: np.ndarray) -> np.ndarray:
-    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+    """Scales as the papers do, whose rows of counts sum to one."""
+    scaling = fit_scaling(features, node_mask, min_sparse_columns=_MIN_SPARSE_COLUMNS, by_sum=True)
+    return on_device(scaling(features, checks.as_float("features", np.zeros(0, features.dtype)).dtype))
 
 
 def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, Any], options: dict[str, Any]) -> Array:
@@ -123,8 +90,7 @@ def _features(problem: Problem, scale: bool) -> Features:
     if scale:
         graph = problem.given_graph
         return scaled_features(problem.features, None if graph is None else np.asarray(graph.node_mask))
-    is_sparse = scipy.sparse.issparse(problem.features)
-    return sparse_features(problem.features) if is_sparse else jnp.asarray(problem.features)
+    return on_device(problem.features)
 
 
 @jax.jit

@@ -32,21 +32,22 @@ class SparseFeatures:
     rows, under `jit` too, and `dropout` thins the stored entries.
     """
 
-    # The matrix three times: laid out by rows, by columns (for the kernel's gradient), and as CSR.
-    _layouts: tuple[SparseLayout, SparseLayout]
-    _placed: tuple[Any, Any]
+    # CSR, with a last entry of zero that serves every empty slot.
     _offsets: Array
     _columns: Array
     _values: Array
+    # The matrix twice more, laid out for fast products: by rows, and by columns for the kernel's gradient.
+    _layouts: tuple[SparseLayout, ...]
+    _placed: tuple[Any, ...]
     # What has been asked of it. These take effect in the product, on whichever form that uses.
     _rows: Array | None
     _dropouts: tuple[tuple[Array, float | Array], ...]
+    _num_columns: int = static()
     _longest_row: int = static()
 
     @property
     def shape(self) -> tuple[int, int]:
-        by_rows, by_columns = self._layouts
-        return by_rows.num_rows if self._rows is None else self._rows.shape[-1], by_columns.num_rows
+        return self._offsets.shape[-1] - 1 if self._rows is None else self._rows.shape[-1], self._num_columns
 
     @property
     def dtype(self) -> Any:
@@ -79,21 +80,49 @@ def sparse_features(matrix: Any) -> SparseFeatures:
     if not scipy.sparse.issparse(matrix):
         matrix = np.asarray(checks.as_float("matrix", matrix))
     checks.require_shape("matrix", matrix, (None, None), "a row of features for each node")
-    sizes = [checks.as_size("each size of matrix", size, maximum=checks.MAX_NODES) for size in matrix.shape]
+    for size in matrix.shape:
+        checks.as_size("each size of matrix", size, maximum=checks.MAX_NODES)
     matrix = scipy.sparse.csr_array(matrix, copy=True)
     matrix.sum_duplicates()
+    return _from_csr(matrix, laid_out=True)
+
+
+def on_device(matrix: Any, *, laid_out: bool = True) -> Features:
+    """Takes checked host features. Sparse ones that are mostly read by `draw_entries` need not be `laid_out`."""
+    if not scipy.sparse.issparse(matrix):
+        return jnp.asarray(matrix)
+    return sparse_features(matrix) if laid_out else _from_csr(matrix, laid_out=False)
+
+
+def _from_csr(matrix: Any, laid_out: bool) -> SparseFeatures:
     count = checks.as_size("the number of entries", matrix.nnz, minimum=0, maximum=checks.MAX_EDGES)
-    # A last entry of zero serves every empty slot.
     values = np.pad(np.asarray(checks.as_finite("matrix.data", matrix.data)), (0, 1))
     offsets, columns = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
-    rows, entries = np.repeat(np.arange(sizes[0], dtype=np.int32), np.diff(offsets)), np.arange(count, dtype=np.int32)
-    layouts = tuple(
-        sparse_layout(*ends, entries, num_nodes=size, num_edges=count, fitted=True)
-        for ends, size in zip([(rows, columns), (columns, rows)], sizes, strict=True)
-    )
+    layouts: tuple[SparseLayout, ...] = ()
+    if laid_out:
+        rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(offsets))
+        layouts = tuple(
+            sparse_layout(*ends, np.arange(count, dtype=np.int32), num_nodes=size, num_edges=count, fitted=True)
+            for ends, size in zip([(rows, columns), (columns, rows)], matrix.shape, strict=True)
+        )
     placed = tuple(jax.tree.map(lambda ids: values[np.asarray(ids)], layout.entries) for layout in layouts)
-    arrays: tuple[Any, Any, Any, Any, Any] = jax.device_put((layouts, placed, offsets, np.pad(columns, (0, 1)), values))
-    return SparseFeatures(*arrays, _rows=None, _dropouts=(), _longest_row=int(np.diff(offsets).max()))
+    arrays: tuple[Any, Any, Any, Any, Any] = jax.device_put((offsets, np.pad(columns, (0, 1)), values, layouts, placed))
+    return SparseFeatures(*arrays, None, (), int(matrix.shape[1]), int(np.diff(offsets).max(initial=0)))
+
+
+def draw_entries(key: Array, features: SparseFeatures, rows: Array, width: int) -> tuple[Array, Array]:
+    """Returns the values and columns of `width` entries of each stored row, scaled to keep its mean.
+
+    It is dropout, at a cost that no row raises. A slot past a row's end has the value 0 and the column -1.
+    """
+    first = take(features._offsets, rows)[:, None]
+    size = take(features._offsets, rows + 1)[:, None] - first
+    slots = jnp.arange(width)
+    # One entry from each of `width` equal stretches of a long row; all of a short one.
+    strata = (slots + jax.random.uniform(key, (len(rows), width))) / width
+    entries = first + jnp.where(size > width, jnp.minimum(strata * size, size - 1).astype(jnp.int32), slots)
+    values = jnp.where(slots < size, take(features._values, entries) * jnp.maximum(size / width, 1), 0)
+    return values.astype(features.dtype), jnp.where(slots < size, take(features._columns, entries), -1)
 
 
 def identity_features(num_nodes: int) -> SparseFeatures:
@@ -179,11 +208,24 @@ def _multiply(features: SparseFeatures, kernel: Array) -> Array:
         entries = jnp.where(entries < take(features._offsets, rows + 1)[:, None], entries, count)
         values = thinned(take(features._values, entries), entries)
         result = (values[..., None] * take(columns, take(features._columns, entries))).sum(axis=1)
-    else:
+        return result.reshape(len(rows), *kernel.shape[1:])
+    if features._layouts:
         by_rows = matrix(0)
         if features._dropouts:
             # Ties the kernel to the draw. XLA would otherwise store its gathered rows, to share them among draws.
             columns += 0 * by_rows[1].head[0, 0]
         result = product(by_rows, matrix(1), columns)
-        result = result if rows is None else take(result, rows)
+    else:
+        result = _csr_product(features, thinned(features._values, jnp.arange(count + 1)), columns)
+    result = result if rows is None else take(result, rows)
     return result.reshape(len(result), *kernel.shape[1:])
+
+
+def _csr_product(features: SparseFeatures, values: Array, kernel: Array) -> Array:
+    rows = jnp.zeros(len(values), jnp.int32).at[features._offsets[1:]].add(1).cumsum()
+
+    def multiply(column: Array) -> Array:
+        return jax.ops.segment_sum(values * take(column, features._columns), rows, len(features._offsets) - 1)
+
+    # A column at a time, so that memory does not grow with the kernel's width.
+    return jax.lax.map(multiply, kernel.T).T

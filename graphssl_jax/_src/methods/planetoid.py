@@ -11,11 +11,11 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.gnn.features import on_device
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
 from graphssl_jax._src.methods import planetoid_model as model
 from graphssl_jax._src.methods.inputs import as_host_features, as_host_labels, reached_by_labels
-from graphssl_jax._src.methods.planetoid_batches import batch_sampler
-from graphssl_jax._src.methods.planetoid_features import on_device
+from graphssl_jax._src.methods.planetoid_batches import batch_sampler, sample_width
 from graphssl_jax._src.methods.scaling import Scaling, fit_scaling
 from graphssl_jax._src.training.loop import even_chunk_size, fit
 from graphssl_jax._src.training.tables import table_step
@@ -70,7 +70,7 @@ class Planetoid:
         scaling, params = self._layers
         features = as_host_features(features, None)
         checks.require_shape("features", features, (None, len(params["direct"])), "rows as wide as in training")
-        return model.forward(params, on_device(scaling(features)), None, None)
+        return model.forward(params, on_device(scaling(features), laid_out=False), None, None)
 
 
 def planetoid(
@@ -143,13 +143,13 @@ def planetoid(
     checks.require_not_negative("supervised_weight", supervised_weight)
     checks.require_not_negative("weight_decay", weight_decay)
 
-    scaling = None if features is None else fit_scaling(features[real])
+    scaling = None if features is None else fit_scaling(features, real)
     scaled = None if scaling is None else scaling(features)
     reached = None if inductive else reached_by_labels(graph, labels)
 
     def inputs_of(nodes: np.ndarray) -> tuple[Any, Any, Any]:
         """Returns the arguments of `model.forward`, after the parameters."""
-        rows = None if scaled is None else on_device(scaled[nodes])
+        rows = None if scaled is None else on_device(scaled[nodes], laid_out=False)
         return (rows, None, None) if reached is None else (rows, jnp.asarray(nodes), jnp.asarray(reached[nodes]))
 
     evaluate = None
@@ -166,6 +166,7 @@ def planetoid(
         batch_size=batch_size,
         length=walk_length,
         inductive=inductive,
+        width=sample_width(scaled),
     )
     near = model.within_window(walk_length, window)
     loss = model.Loss(near, float(supervised_weight), float(weight_decay), 0.0 if inductive else _VECTOR_DECAY)

@@ -1,19 +1,53 @@
 """Planetoid's batches: context pairs from walks and from labels, and labelled nodes."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.base.bits import below
 from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.gnn.features import Features, SparseFeatures, draw_entries
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.methods.planetoid_features import Entries, Features
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
 NUM_NEGATIVES = 10  # shared by the pairs of a sequence
 _EXAMPLES = 2  # labelled nodes for the supervised loss, for each sequence
+_MIN_WIDTH = 8
+_KEEP = 0.5  # the share of an average sparse row that a step reads
+
+
+@pytree_dataclass
+class Entries:
+    """Some rows of features: `float[B, K]` values, and their columns, `int32[B, K]` or `int32[K]` for all rows."""
+
+    values: Array
+    columns: Array
+
+    def __matmul__(self, rows: Array) -> Array:
+        """Multiplies by a table, given as `table[self.columns]`."""
+        return self.values @ rows if self.columns.ndim == 1 else (self.values[..., None] * rows).sum(axis=1)
+
+    def last(self, count: int) -> "Entries":
+        return Entries(self.values[-count:], self.columns if self.columns.ndim == 1 else self.columns[-count:])
+
+
+def read_rows(key: Array, features: Features, nodes: Array, width: int) -> Entries:
+    """Returns dense rows whole, and a sample of `width` entries of sparse ones."""
+    if isinstance(features, SparseFeatures):
+        return Entries(*draw_entries(key, features, nodes, width))
+    return Entries(take(features, nodes), jnp.arange(features.shape[1]))
+
+
+def sample_width(features: Any) -> int:
+    """Returns the `width` for host features."""
+    if not scipy.sparse.issparse(features):
+        return 0
+    return max(int(_KEEP * features.nnz / max(np.count_nonzero(np.diff(features.indptr)), 1)), _MIN_WIDTH)
 
 
 @pytree_dataclass
@@ -55,6 +89,7 @@ class BatchSampler:
     batch_size: int = static()
     length: int = static()
     inductive: bool = static()
+    width: int = static(default=0)
 
     def __call__(self, key: Array) -> Batch:
         walk_key, feature_key, key = jax.random.split(key, 3)
@@ -76,7 +111,7 @@ class BatchSampler:
         batch = Batch(sequences, negatives, nodes, labels, None, None)
         if self.features is None:
             return batch
-        entries = self.features.draw(feature_key, batch.centers if self.inductive else nodes)
+        entries = read_rows(feature_key, self.features, batch.centers if self.inductive else nodes, self.width)
         return Batch(sequences, negatives, nodes, labels, entries.last(len(nodes)), entries if self.inductive else None)
 
 
@@ -84,19 +119,9 @@ def _choose(values: Array, bits: Array) -> Array:
     return take(values, below(bits, jnp.int32(len(values))))
 
 
-def batch_sampler(
-    graph: Graph,
-    labels: np.ndarray,
-    features: Features | None,
-    *,
-    walk_ratio: float | Array,
-    batch_size: int,
-    length: int,
-    inductive: bool,
-) -> BatchSampler:
+def batch_sampler(graph: Graph, labels: np.ndarray, features: Features | None, **settings: Any) -> BatchSampler:
     labelled = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
     offsets = np.cumsum([0, *np.bincount(labels[labelled])])
     ids = (np.flatnonzero(np.asarray(graph.node_mask)), labelled, labels[labelled], offsets)
     real_nodes, nodes, classes, bounds = (jnp.asarray(part.astype(np.int32)) for part in ids)
-    walks = walk_sampler(graph)
-    return BatchSampler(walks, real_nodes, nodes, classes, bounds, features, walk_ratio, batch_size, length, inductive)
+    return BatchSampler(walk_sampler(graph), real_nodes, nodes, classes, bounds, features, **settings)

@@ -18,9 +18,9 @@ from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.gnn.features import Features
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.methods.planetoid_batches import NUM_NEGATIVES, Batch
-from graphssl_jax._src.methods.planetoid_features import Features
 
 Params = dict[str, Array]
 
