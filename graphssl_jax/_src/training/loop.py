@@ -15,6 +15,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass
+from graphssl_jax._src.base.xla import is_under_jit
 from graphssl_jax._src.training.chunk import Program, Step, run_chunk
 from graphssl_jax._src.training.state import Best, TrainState
 from graphssl_jax._src.training.steps import Metrics
@@ -101,8 +102,7 @@ def fit(
     num_steps = checks.as_size("num_steps", num_steps)
     program = _checked_program(key, step, state, batches, evaluate, evaluate_every, patience)
     host_batches = iter(batches) if isinstance(batches, Iterable) and not callable(batches) else None
-    # Under jit even a new constant is traced.
-    if checks.is_traced(program, state, jax.device_put(0)):
+    if is_under_jit() or checks.is_traced(program, state):
         if host_batches is not None or callback is not None:
             raise ValueError("Under jit or vmap, fit takes no callback, and batches must be a function of a key.")
         chunk_size = num_steps
@@ -182,10 +182,12 @@ def _chunks(num_steps: int, chunk_size: int, batches: Iterator[Any] | None) -> I
             yield start + len(taken), len(taken), jax.tree.map(_stack, *taken)
 
 
-def _stack(*leaves: Any) -> np.ndarray:
+def _stack(*leaves: Any) -> Any:
     if len(shapes := {np.shape(leaf) for leaf in leaves}) > 1:
         raise ValueError(f"batches differ in shape: {sorted(shapes)}. Pad or drop the short ones.")
-    return np.stack(leaves)
+    # NumPy cannot hold typed keys.
+    is_key = isinstance(leaves[0], Array) and jnp.issubdtype(leaves[0].dtype, jax.dtypes.prng_key)
+    return jnp.stack(leaves) if is_key else np.stack(leaves)
 
 
 def _advance(program: Program, state: TrainState, batches: Any, length: int) -> tuple[TrainState, Metrics, Array]:

@@ -31,20 +31,48 @@ class OptaxStep:
 
     def init(self, params: Any, model_state: Any = None) -> TrainState:
         params = as_arrays(params)
-        return train_state(params, model_state=model_state, optimizer_state=self.optimizer.init(params))
+        optimizer_state = self.optimizer.init(params)
+        if _looks_ahead(optimizer_state) and not isinstance(params, optax.LookaheadParams):
+            raise TypeError(
+                "optax.lookahead keeps a fast and a slow copy of the parameters. "
+                "Pass step.init(optax.LookaheadParams.init_synced(params)), and read the result's params.slow."
+            )
+        return train_state(params, model_state=model_state, optimizer_state=optimizer_state)
 
     def __call__(self, state: TrainState, key: Array, batch: Any) -> tuple[TrainState, Metrics]:
         def value_fn(params: Any) -> Array:
             return _in_full(self.loss_fn(params, state.model_state, key, batch), state.model_state)[0]
 
-        gradients, model_state, metrics = differentiate(self.loss_fn, state.params, state.model_state, key, batch)
-        # Wrapping makes a new function, which in `optax_step` would make every such step compile anew.
-        updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
-            gradients, state.optimizer_state, state.params, value=metrics["loss"], grad=gradients, value_fn=value_fn
-        )
+        trained = state.params.fast if _looks_ahead(state.optimizer_state) else state.params
+        gradients, model_state, metrics = differentiate(self.loss_fn, trained, state.model_state, key, batch)
+        extras = {"value": metrics["loss"], "grad": gradients, "value_fn": value_fn, "obj_fn": value_fn}
+        extras["grad_fn"] = lambda params, _: jax.grad(value_fn)(params)
+        updates, optimizer_state = _update(self.optimizer, (gradients, state.optimizer_state, state.params), extras)
         params = optax.apply_updates(state.params, updates)
         changes = {"params": params, "model_state": model_state, "optimizer_state": optimizer_state}
         return dataclasses.replace(state, **changes), metrics
+
+
+def _looks_ahead(optimizer_state: Any) -> bool:
+    parts = jax.tree.leaves(optimizer_state, is_leaf=lambda part: isinstance(part, optax.LookaheadState))
+    return any(isinstance(part, optax.LookaheadState) for part in parts)
+
+
+def _update(optimizer: optax.GradientTransformation, arguments: tuple[Any, ...], extras: dict[str, Any]) -> Any:
+    """Offers all `extras`, less those that are refused. A signature would not tell: a chain hides those of its parts."""
+    offered = dict(extras)
+    while True:
+        try:
+            # Wrapping makes a new function, which in `optax_step` would make every such step compile anew.
+            return optax.with_extra_args_support(optimizer).update(*arguments, **offered)
+        except TypeError as error:
+            refused = [name for name in offered if f"unexpected keyword argument '{name}'" in str(error)]
+            if refused:
+                del offered[refused[0]]
+                continue
+            if withheld := sorted(extras.keys() - offered.keys()):
+                error.add_note(f"One part of the optimiser refuses {', '.join(withheld)}, so no part is given them.")
+            raise
 
 
 def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation | optax.MultiSteps) -> OptaxStep:
@@ -54,7 +82,10 @@ def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation | optax.Mu
         loss_fn: `loss_fn(params, model_state, key, batch)` returns the loss; or `(loss, metrics)`, as
             `joint_loss` does; or `(loss, metrics, new_model_state)`. `metrics` is a flat dict for the history.
             Bind large arrays with `jax.tree_util.Partial`: those in a closure are compiled in as constants.
-        optimizer: Any optax optimiser. One that asks for `value`, `grad` or `value_fn` is given them.
+        optimizer: Any optax optimiser. One that asks for `value`, `grad`, `value_fn`, `obj_fn` (as `sophia`
+            does) or `grad_fn` (as `sam` does) is given them. `sam` refuses the others, so it cannot be chained
+            with a part that needs one. `optax.lookahead` needs `step.init(optax.LookaheadParams.init_synced(params))`:
+            the loss then gets the fast parameters, and `evaluate` and the result get both.
 
     >>> import optax
     >>> step = gs.optax_step(lambda x, model_state, key, batch: (x - 3) ** 2, optax.sgd(0.25))
