@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import inspect
 import pathlib
+import re
 
 import graphssl_jax as gs
 import graphssl_jax.linen
@@ -75,6 +76,17 @@ def current():
 
 def pinned():
     return set(PINNED.read_text("utf-8").splitlines())
+
+
+def missing():
+    """Returns the pinned facts that no longer hold. A call still works if its last keyword has become optional."""
+    facts = current()
+
+    def became_optional(line):
+        call = re.fullmatch(r"(\S+)\((.*), (\w+)=\)", line)
+        return call and {f"{call[1]}({call[2]})", f"{call[1]} {call[3]}=None"} <= facts
+
+    return {line for line in pinned() - facts if not became_optional(line)}
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ from tests import surface
 
 
 def test_nothing_released_has_changed():
-    assert sorted(surface.pinned() - surface.current()) == []
+    assert sorted(surface.missing()) == []
 
 
 def test_everything_public_is_pinned():

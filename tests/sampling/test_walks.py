@@ -206,3 +206,12 @@ def test_constants_are_checked_under_jit_too():
     graph = gs.from_edges([0], [1], num_nodes=2)
     with pytest.raises(ValueError, match="p is 0"):
         jax.jit(lambda key: gs.random_walks(key, graph, [0], length=3, p=0.0))(KEY)
+
+
+def test_walk_length_and_length_are_one_option():
+    graph = gs.from_edges([0, 1], [1, 2], num_nodes=3)
+    walks = gs.random_walks(KEY, graph, [0], walk_length=3)
+    np.testing.assert_array_equal(walks, gs.random_walks(KEY, graph, [0], length=3))
+    for options in ({}, {"walk_length": 3, "length": 3}):
+        with pytest.raises(TypeError, match="Pass walk_length="):
+            gs.random_walks(KEY, graph, [0], **options)

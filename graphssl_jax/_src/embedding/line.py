@@ -13,6 +13,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding import sampled_sgd
+from graphssl_jax._src.embedding.inputs import Default, as_negative_weight
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
@@ -20,6 +21,7 @@ from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
 from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler
 from graphssl_jax._src.training.steps import Metrics
 
+_NEGATIVE_WEIGHT = Default(5)
 _BLOCK_EDGES = 32  # which share their negatives
 _BLOCK_NEGATIVES = 8
 _MAX_BLOCKS = 64
@@ -34,7 +36,8 @@ def line(
     dim: int = 128,
     order: int | None = None,
     num_samples: int | None = None,
-    num_negatives: float | Array = 5,
+    negative_weight: float | Array | None = None,
+    num_negatives: float | Array = _NEGATIVE_WEIGHT,
     learning_rate: float | Array = 0.05,
     progress: bool = True,
 ) -> Embedding:
@@ -48,7 +51,8 @@ def line(
             trained, separately, and each fills half of a vector.
         num_samples: How many edges each order draws. Left out, 100 for each edge or 1,000 for each node,
             whichever is more.
-        num_negatives: The weight of negatives for each edge. They are drawn by degree to the power 0.75.
+        negative_weight: Of the negatives for each edge; left out, 5. They are drawn by degree to the power 0.75.
+        num_negatives: The older name of `negative_weight`.
         learning_rate: For one edge. It falls linearly, almost to zero.
         progress: Whether long work shows a bar.
 
@@ -60,7 +64,7 @@ def line(
     if order not in (1, 2, None):
         raise ValueError(f"order is {order!r}, but it must be 1, 2, or None for both.")
     dim = checks.as_size("dim", dim, minimum=1 if order else 2)
-    checks.require_positive("num_negatives", num_negatives)
+    negative_weight = as_negative_weight(negative_weight, num_negatives)
     checks.require_positive("learning_rate", learning_rate)
     samplers = edge_sampler(graph), negative_sampler(graph)
     num_blocks = int(np.clip(graph.num_nodes // (2 * _BLOCK_EDGES), 1, _MAX_BLOCKS))
@@ -76,7 +80,7 @@ def line(
             graph,
             dim=dim,
             draw=Partial(_draw, _Plan(*samplers, order, (per_round, num_blocks))),
-            loss_fn=Partial(_loss, num_negatives),
+            loss_fn=Partial(_loss, negative_weight),
             num_rounds=num_rounds,
             batches_per_round=per_round,
             learning_rate=learning_rate,
@@ -109,11 +113,11 @@ def _draw(plan: _Plan, key: Array, round_number: Array) -> _Batch:
 
 
 def _loss(
-    num_negatives: Array, rows: dict[str, Array], model_state: None, key: Array, batch: _Batch
+    negative_weight: Array, rows: dict[str, Array], model_state: None, key: Array, batch: _Batch
 ) -> tuple[Array, Metrics]:
     senders = rows["vectors"][:, :_BLOCK_EDGES]
     targets = rows["targets"] if "targets" in rows else rows["vectors"][:, _BLOCK_EDGES:]
-    block_loss = functools.partial(negative_sampling_loss, negative_weight=num_negatives / _BLOCK_NEGATIVES)
+    block_loss = functools.partial(negative_sampling_loss, negative_weight=negative_weight / _BLOCK_NEGATIVES)
     means = jax.vmap(block_loss)(senders, targets[:, :_BLOCK_EDGES], targets[:, _BLOCK_EDGES:])
     return _BLOCK_EDGES * means.sum(), {"pairs": jnp.float32(_BLOCK_EDGES * len(means))}
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import matmul, safe_divide, take, without_derivative
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
-from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
+from graphssl_jax._src.embedding.inputs import Default, as_dim, as_negative_weight, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
 from graphssl_jax._src.graph.components import component_roots
@@ -21,6 +21,7 @@ from graphssl_jax._src.linalg.deflation import component_sums
 from graphssl_jax._src.linalg.eigen import MAX_STEPS
 from graphssl_jax._src.linalg.svd import require_svd_limits, singular_triplets
 
+_NEGATIVE_WEIGHT = Default(1.0)
 _SPECTRUM_TOL = 0.02
 
 # Maps node ids to their rows of (P + … + Pᵀ)D⁻¹ / T.
@@ -33,7 +34,8 @@ def netmf(
     *,
     dim: int = 128,
     window: int = 10,
-    num_negatives: float | Array = 1.0,
+    negative_weight: float | Array | None = None,
+    num_negatives: float | Array = _NEGATIVE_WEIGHT,
     rank: int | None = 256,
     tol: float | Array = 0.05,
     max_steps: int | Array = 100,
@@ -48,7 +50,8 @@ def netmf(
         graph: An undirected graph.
         dim: At most the number of nodes.
         window: T.
-        num_negatives: b, which stands for skip-gram's number of negative samples.
+        negative_weight: b, which stands for skip-gram's number of negative samples. Left out, 1.
+        num_negatives: The older name of `negative_weight`.
         rank: M is built from this many eigenpairs of P, besides the trivial one of each component.
             `None` builds it exactly, by T products a block, which a window of 1 or 2 needs.
         tol: As in `randomized_svd`.
@@ -64,7 +67,8 @@ def netmf(
     dim, window = as_dim(dim, graph, "netmf"), checks.as_size("window", window)
     rank = None if rank is None else min(checks.as_size("rank", rank), graph.num_nodes)
     require_svd_limits(tol, max_steps)
-    embedding = _netmf(key, graph, dim, window, checks.as_scalar("num_negatives", num_negatives), rank, tol, max_steps)
+    weight = checks.as_scalar("negative_weight", as_negative_weight(negative_weight, num_negatives))
+    embedding = _netmf(key, graph, dim, window, weight, rank, tol, max_steps)
     solvers.warn_unless_converged("netmf", embedding, "Raise max_steps or tol")
     return embedding
 
@@ -75,7 +79,7 @@ def _netmf(
     graph: Graph,
     dim: int,
     window: Array,
-    num_negatives: Array,
+    negative_weight: Array,
     rank: int | None,
     tol: float | Array,
     max_steps: int | Array,
@@ -84,7 +88,7 @@ def _netmf(
     spectrum_key, svd_key = jax.random.split(key)
     size, dtype = graph.num_nodes, graph.weights.dtype
     rows, converged = _exact_rows(graph, window) if rank is None else _spectral_rows(spectrum_key, graph, window, rank)
-    factor = degrees(graph).sum() / without_derivative("netmf", num_negatives).astype(dtype)
+    factor = degrees(graph).sum() / without_derivative("netmf", negative_weight).astype(dtype)
 
     def multiply(x: Array) -> Array:
         return map_rows(lambda nodes: matmul(jnp.log(jnp.maximum(factor * rows(nodes), 1)), x), size)

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding import sampled_sgd, walk_batches
+from graphssl_jax._src.embedding.inputs import Default, as_negative_weight
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.walk_batches import WalkBatch
 from graphssl_jax._src.graph.graph import Graph, require_graph
@@ -19,6 +20,7 @@ from graphssl_jax._src.losses.hierarchical import huffman_tree
 from graphssl_jax._src.sampling.negatives import negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
+_NEGATIVE_WEIGHT = Default(5)
 # A sampled decision stands for several, so its gradients are noisy, and are held more tightly.
 _DEEPWALK_MAX_NORMS = {"vectors": 50.0, "targets": 20.0}
 _NODE2VEC_MAX_NORMS = {"vectors": 50.0, "targets": 100.0}
@@ -72,7 +74,8 @@ def node2vec(
     window: int = 10,
     p: float | Array = 1.0,
     q: float | Array = 1.0,
-    num_negatives: float | Array = 5,
+    negative_weight: float | Array | None = None,
+    num_negatives: float | Array = _NEGATIVE_WEIGHT,
     learning_rate: float | Array = 0.025,
     batch_size: int | None = None,
     progress: bool = True,
@@ -91,8 +94,9 @@ def node2vec(
         window: The farthest context. As in word2vec, one at distance d counts 1 - (d - 1) / window.
         p: As in `random_walks`.
         q: As in `random_walks`.
-        num_negatives: The weight of negatives for each pair. They are drawn by visits to the power
+        negative_weight: Of the negatives for each pair; left out, 5. They are drawn by visits to the power
             0.75, and shared within a walk.
+        num_negatives: The older name of `negative_weight`.
         learning_rate: For one pair. It falls linearly, almost to zero.
         batch_size: The walks in one update. Left out, up to 32 of length 80, which suits a CPU.
         progress: Whether long work shows a bar.
@@ -102,11 +106,12 @@ def node2vec(
     (3, 2)
     """
     biases = None if checks.is_concrete(p, q) and np.all(np.asarray([p, q]) == 1) else (p, q)
-    for name, value in (("p", p), ("q", q), ("num_negatives", num_negatives)):
-        checks.require_positive(name, value)
+    checks.require_positive("p", p)
+    checks.require_positive("q", q)
+    negative_weight = as_negative_weight(negative_weight, num_negatives)
     walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, biases)
     negatives = negative_sampler(walks.visits)
-    to_batch = Partial(walk_batches.with_negatives, negatives, num_negatives)
+    to_batch = Partial(walk_batches.with_negatives, negatives, negative_weight)
     return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS, progress)
 
 
@@ -130,7 +135,7 @@ class WalkPlan:
         numbers = round_number * size + jnp.arange(size)
         p, q = self.biases or (1.0, 1.0)
         starts = jnp.where(numbers < self.num_walks, self.starts[numbers % len(self.starts)], -1)
-        return self.sampler.sample(key, starts, length=self.length, p=p, q=q)
+        return self.sampler.sample(key, starts, walk_length=self.length, p=p, q=q)
 
 
 def _plan(

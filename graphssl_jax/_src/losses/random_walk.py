@@ -44,7 +44,7 @@ def random_walk_loss(
     walk_key, step_key, negative_key = jax.random.split(key, 3)
     nodes = jnp.arange(len(vectors), dtype=jnp.int32)
     steps = jax.random.randint(step_key, nodes.shape, 1, window + 1)
-    contexts = walks.sample(walk_key, nodes, length=window + 1)[nodes, steps]
+    contexts = walks.sample(walk_key, nodes, walk_length=window + 1)[nodes, steps]
     others = vectors[negatives.sample(negative_key, num_negatives)]
     return negative_sampling_loss(
         vectors, vectors[contexts], others, mask=contexts >= 0, negative_weight=1 / num_negatives

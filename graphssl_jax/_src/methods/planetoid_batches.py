@@ -98,7 +98,7 @@ class BatchSampler:
         coin, start, anchor, examples, members, others = jax.lax.split(bits, widths, axis=1)
         total = len(self.labelled)
 
-        walks = self.walks.sample(walk_key, _choose(self.real_nodes, start[:, 0]), length=self.length)
+        walks = self.walks.sample(walk_key, _choose(self.real_nodes, start[:, 0]), walk_length=self.length)
         chosen_class = _choose(self.labels, anchor)
         first, size = self.offsets[chosen_class], self.offsets[chosen_class + 1] - self.offsets[chosen_class]
         classmates = take(self.labelled, first + below(members, size))

@@ -108,7 +108,7 @@ def _sample(sampler: NeighborSampler, key: Array, nodes: Array, fan_outs: tuple[
     blocks: list[Block] = []
     for hop_key, fan_out in zip(jax.random.split(key, len(fan_outs)), reversed(fan_outs), strict=True):
         receivers, num_targets = jnp.repeat(nodes, fan_out), len(nodes)
-        senders = sampler._walks.sample(hop_key, receivers, length=2)[:, 1]
+        senders = sampler._walks.sample(hop_key, receivers, walk_length=2)[:, 1]
         weights = jnp.where(senders >= 0, take(sampler._degrees, receivers) / fan_out, 0)
         nodes = jnp.concatenate([nodes, senders])
         blocks.append(

@@ -27,17 +27,26 @@ class WalkSampler:
     _mesh: Mesh | None = static()
 
     def sample(
-        self, key: Array, starts: ArrayLike, *, length: int, p: float | Array = 1.0, q: float | Array = 1.0
+        self,
+        key: Array,
+        starts: ArrayLike,
+        *,
+        walk_length: int | None = None,
+        p: float | Array = 1.0,
+        q: float | Array = 1.0,
+        length: int | None = None,
     ) -> Array:
-        """Returns `int32[len(starts), length]`, the walks that `random_walks` describes."""
-        length = checks.as_size("length", length)
+        """Returns `int32[len(starts), walk_length]`, the walks that `random_walks` describes."""
+        if (walk_length is None) == (length is None):
+            raise TypeError(
+                "Pass walk_length=, the number of nodes in a walk, or its older name length=, but not both."
+            )
+        length = checks.as_size("walk_length", walk_length) if length is None else checks.as_size("length", length)
         num_nodes = len(self._rows.offsets) - 1
-        starts = checks.as_array(starts)
-        checks.require_shape("starts", starts, (None,), "one node id for each walk")
-        starts = checks.as_ids("starts", starts, stop=num_nodes)
+        starts = checks.as_ids("starts", starts, (None,), "one node id for each walk", stop=num_nodes)
         if not checks.is_concrete(starts):
             starts = jnp.where((starts >= 0) & (starts < num_nodes), starts, -1)
-        biases = _as_bias("p", p), _as_bias("q", q)
+        biases = checks.as_scalar("p", p), checks.as_scalar("q", q)
         if length <= 2 or len(starts) == 0 or (checks.is_concrete(p, q) and np.asarray(p) == np.asarray(q) == 1):
             return _walks(key, self, starts, None, length)
         return _walks(key, self, starts, biases, length)
@@ -50,16 +59,23 @@ def walk_sampler(graph: Graph) -> WalkSampler:
     """Builds the tables for random walks once, so that a draw's cost does not grow with the graph.
 
     >>> sampler = gs.walk_sampler(gs.from_edges([0, 1], [1, 2], num_nodes=3, directed=True))
-    >>> sampler.sample(jax.random.key(0), [0, 1], length=3).tolist()
+    >>> sampler.sample(jax.random.key(0), [0, 1], walk_length=3).tolist()
     [[0, 1, 2], [1, 2, -1]]
     """
     return WalkSampler(build_rows(graph), graph.directed, graph.mesh)
 
 
 def random_walks(
-    key: Array, graph: Graph, starts: ArrayLike, *, length: int, p: float | Array = 1.0, q: float | Array = 1.0
+    key: Array,
+    graph: Graph,
+    starts: ArrayLike,
+    *,
+    walk_length: int | None = None,
+    p: float | Array = 1.0,
+    q: float | Array = 1.0,
+    length: int | None = None,
 ) -> Array:
-    """Returns one walk from each start, `int32[len(starts), length]`: the start first, and -1 past a dead end.
+    """Returns a walk from each start, `int32[len(starts), walk_length]`: the start first, and -1 past a dead end.
 
     The first step follows the weights. After t → v, a walk goes to x in proportion to `A[v, x]` times
     1/p if x is t, 1 if `A[t, x] > 0`, and 1/q otherwise. To draw repeatedly, keep a `walk_sampler`.
@@ -69,22 +85,16 @@ def random_walks(
         key: A PRNG key.
         graph: Any graph with an edge of positive weight.
         starts: `int[m]`, node ids. A traced id out of range gives a walk of -1.
-        length: The number of nodes in a walk. Static.
+        walk_length: The number of nodes in a walk. Static.
         p: Positive. Below 1, walks tend to turn back.
         q: Positive. Below 1, walks tend to move away; above 1, to stay close.
+        length: The older name of `walk_length`.
 
     >>> graph = gs.from_edges([0], [1], num_nodes=3)
-    >>> gs.random_walks(jax.random.key(0), graph, [0, 2], length=4).tolist()
+    >>> gs.random_walks(jax.random.key(0), graph, [0, 2], walk_length=4).tolist()
     [[0, 1, 0, 1], [2, -1, -1, -1]]
     """
-    return walk_sampler(graph).sample(key, starts, length=length, p=p, q=q)
-
-
-def _as_bias(name: str, value: float | Array) -> Array:
-    bias = checks.as_float(name, value, (), "one number")
-    checks.require_positive(name, value)  # under jit, `bias` is traced even where this is not
-    checks.require_positive(name, bias)  # narrowing to float32 can give zero
-    return bias
+    return walk_sampler(graph).sample(key, starts, walk_length=walk_length, p=p, q=q, length=length)
 
 
 @functools.partial(jax.jit, static_argnames="length")
