@@ -11,8 +11,7 @@ from jax import Array
 
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.gnn.features import Features, identity_features, on_device
-from graphssl_jax._src.gnn.masks import require_rate
+from graphssl_jax._src.gnn.features import Features, identity_features, on_device, require_rate
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.methods import gnn_training
 from graphssl_jax._src.methods.planetoid import planetoid

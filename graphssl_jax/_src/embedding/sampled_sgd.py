@@ -27,15 +27,6 @@ _LAST_RATE = 0.004  # of the first
 _MAX_CHUNKS = 20
 
 
-@jax.custom_jvp
-def softplus(x: Array) -> Array:
-    """As `jax.nn.softplus`, whose derivative needs its value, which training otherwise never computes."""
-    return jax.nn.softplus(x)
-
-
-softplus.defjvps(lambda tangent, _, x: tangent * (0.5 + 0.5 * jnp.tanh(x / 2)))
-
-
 def train_tables(
     key: Array,
     graph: Graph,

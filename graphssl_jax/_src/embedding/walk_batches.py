@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.embedding.sampled_sgd import softplus
+from graphssl_jax._src.base.xla import softplus
 from graphssl_jax._src.losses.hierarchical import HuffmanTree
 from graphssl_jax._src.sampling.negatives import NegativeSampler
 from graphssl_jax._src.training.steps import Metrics

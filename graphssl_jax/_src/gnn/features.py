@@ -12,10 +12,11 @@ import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import thin
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.gnn.masks import require_rate, thin
+from graphssl_jax._src.base.xla import zero_after
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.layout import SparseLayout, sparse_layout
 from graphssl_jax._src.graph.operators import degrees
@@ -161,6 +162,15 @@ def dropout(key: Array, values: ArrayLike | SparseFeatures, rate: float | Array)
     return _dense_dropout(key, as_features("values", values), rate)
 
 
+def require_rate(name: str, rate: float | Array) -> None:
+    checks.require_shape(name, checks.as_array(rate), (), "one number")
+    checks.require(name, rate, lambda r: (r >= 0) & (r < 1), "it must be at least 0 and below 1")
+
+
+def is_off(rate: float | Array) -> bool:
+    return checks.is_concrete(rate) and float(rate) == 0
+
+
 def as_features(name: str, values: ArrayLike | SparseFeatures) -> Features:
     if values is None:
         raise TypeError(f"{name} is None. For a graph without features, use identity_features or degree_features.")
@@ -212,8 +222,8 @@ def _multiply(features: SparseFeatures, kernel: Array) -> Array:
     if features._layouts:
         by_rows = matrix(0)
         if features._dropouts:
-            # Ties the kernel to the draw. XLA would otherwise store its gathered rows, to share them among draws.
-            columns += 0 * by_rows[1].head[0, 0]
+            # Or XLA would store the kernel's gathered rows, to share them among draws.
+            columns += zero_after(by_rows[1].head[0, 0])
         result = product(by_rows, matrix(1), columns)
     else:
         result = _csr_product(features, thinned(features._values, jnp.arange(count + 1)), columns)

@@ -13,9 +13,8 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import by_row, safe_rsqrt, take
 from graphssl_jax._src.gnn import features, inputs
 from graphssl_jax._src.gnn.aggregators import aggregate_max, aggregate_mean, edge_softmax
-from graphssl_jax._src.gnn.features import Features, SparseFeatures, project
+from graphssl_jax._src.gnn.features import Features, SparseFeatures, is_off, project, require_rate
 from graphssl_jax._src.gnn.inputs import AnyGraph
-from graphssl_jax._src.gnn.masks import is_off, require_rate
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import edge_operator, scaled_weights
 from graphssl_jax._src.sampling.neighborhoods import Block

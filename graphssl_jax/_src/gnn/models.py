@@ -15,9 +15,8 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.diffusion import TEN_STEPS, appnp_propagation, grand_propagation
-from graphssl_jax._src.gnn.features import as_features, dropout
+from graphssl_jax._src.gnn.features import as_features, dropout, is_off, require_rate
 from graphssl_jax._src.gnn.inputs import AnyGraph
-from graphssl_jax._src.gnn.masks import is_off, require_rate
 from graphssl_jax._src.gnn.modules import Dense, GATLayer, GCNLayer, SAGELayer
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.solvers import Solver

@@ -8,10 +8,9 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.gnn import inputs
-from graphssl_jax._src.gnn.features import project
+from graphssl_jax._src.gnn.features import is_off, project
 from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.gnn.layers import gat_layer, gcn_layer, sage_layer
-from graphssl_jax._src.gnn.masks import is_off
 
 _GLOROT = nn.initializers.glorot_uniform()
 _GLOROT_BY_HEAD = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=1)

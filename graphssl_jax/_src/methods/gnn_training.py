@@ -12,7 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.hashed_keys import hashed_key
+from graphssl_jax._src.base.bits import hashed_key
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass, static
 from graphssl_jax._src.gnn.features import Features

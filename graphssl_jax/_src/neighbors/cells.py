@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.batches import count_threads, map_batches
+from graphssl_jax._src.base.bits import mix
 from graphssl_jax._src.base.mesh import map_rows, pad_rows
 from graphssl_jax._src.base.numerics import any_true, take
 from graphssl_jax._src.base.pytree import pytree_dataclass
@@ -74,8 +75,8 @@ def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Arra
     words = lax.bitcast_convert_type(x, jnp.uint32).reshape(len(x), -1)
     # The key's own bits are salt enough, and drawing from it would take longer to compile than all the rest.
     bits = jax.random.key_data(key)
-    salts = _mix(_mix(jnp.arange(words.shape[1], dtype=jnp.uint32) + bits[0]) + bits[-1])
-    hashes = _mix(words ^ salts).sum(axis=1, dtype=jnp.uint32)
+    salts = mix(mix(jnp.arange(words.shape[1], dtype=jnp.uint32) + bits[0]) + bits[-1])
+    hashes = mix(words ^ salts).sum(axis=1, dtype=jnp.uint32)
     hashes, shuffled = lax.sort_key_val(hashes, jnp.arange(len(x), dtype=jnp.int32))
     is_surplus = jnp.pad(hashes[plan.k + 1 :] == hashes[: -plan.k - 1], (plan.k + 1, 0))
 
@@ -85,13 +86,6 @@ def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Arra
     scale = distances.safe_scale(x) if plan.is_self else distances.safe_scale(x, queries)
     positions = take(x, spread(plan.num_cells)) * scale
     return shuffled, is_surplus, spread(plan.num_samples), Centroids(scale, positions[0], positions)
-
-
-def _mix(words: Array) -> Array:
-    """MurmurHash3's finaliser: each bit of a word changes half the bits of the result."""
-    words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
-    words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
-    return words ^ words >> 16
 
 
 @functools.partial(jax.jit, static_argnames=("plan", "mesh"))

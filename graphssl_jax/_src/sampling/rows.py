@@ -1,8 +1,7 @@
 """A graph's rows, arranged to draw a neighbour and to look one up in constant time."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +14,9 @@ from graphssl_jax._src.base.bits import Seeds, below, mix, stream_bits
 from graphssl_jax._src.base.mesh import replicate, spans_processes
 from graphssl_jax._src.base.numerics import any_true, take
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.xla import unfused
 from graphssl_jax._src.graph.graph import Graph, both_directions, require_graph
 from graphssl_jax._src.sampling.alias import AliasTable, alias_table
-
-T = TypeVar("T")
 
 _PROBES = 8  # about one bucket in a million holds more
 
@@ -47,7 +45,7 @@ class Rows:
         return first, take(self.offsets, nodes + 1) - first
 
     def column(self, entries: Array) -> Array:
-        return self._unfused(lambda entries: take(self.columns, entries), entries)
+        return unfused(lambda entries: take(self.columns, entries), entries, always=self.offsets[0] == 0)
 
     def mass(self, entries: Array) -> Array:
         return jnp.ones(entries.shape, jnp.float32) if self.masses is None else take(self.masses, entries)
@@ -60,9 +58,10 @@ class Rows:
     def find(self, nodes: Array, columns: Array) -> Array:
         """Returns the entry of each edge `nodes[i]` → `columns[i]`, or -1."""
         first, size = self.span(nodes)
-        start, stop = self._unfused(
+        start, stop = unfused(
             lambda bucket: (take(self.buckets, bucket), jnp.where(size > 0, take(self.buckets, bucket + 1), 0)),
             _bucket(first, size, columns),
+            always=self.offsets[0] == 0,
         )
 
         def probe(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -75,17 +74,6 @@ class Rows:
 
         state = probe((start, jnp.full_like(start, -1)))
         return lax.while_loop(lambda state: any_true(state[0] < stop), probe, state)[1]
-
-    def _unfused(self, gather: Callable[[Array], T], indices: Array) -> T:
-        """Returns `gather(indices)`, from behind a branch that is always taken.
-
-        On a CPU, XLA would fuse the hashing that made the indices into the gather's scalar loop, where
-        it is not vectorised and keeps cache misses from overlapping. `optimization_barrier` does not stop it.
-        """
-        if jax.default_backend() != "cpu":
-            return gather(indices)
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gather, indices))
-        return lax.cond(self.offsets[0] == 0, gather, lambda _: zeros, indices)
 
 
 def _bucket(first: Any, size: Any, columns: Any) -> Any:

@@ -38,9 +38,7 @@ class WalkSampler:
     ) -> Array:
         """Returns `int32[len(starts), walk_length]`, the walks that `random_walks` describes."""
         if (walk_length is None) == (length is None):
-            raise TypeError(
-                "Pass walk_length=, the number of nodes in a walk, or its older name length=, but not both."
-            )
+            raise TypeError("Pass walk_length=, the number of nodes in a walk, or else its older name, length=.")
         length = checks.as_size("walk_length", walk_length) if length is None else checks.as_size("length", length)
         num_nodes = len(self._rows.offsets) - 1
         starts = checks.as_ids("starts", starts, (None,), "one node id for each walk", stop=num_nodes)

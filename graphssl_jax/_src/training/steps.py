@@ -59,7 +59,7 @@ def _looks_ahead(optimizer_state: Any) -> bool:
 
 
 def _update(optimizer: optax.GradientTransformation, arguments: tuple[Any, ...], extras: dict[str, Any]) -> Any:
-    """Offers all `extras`, less those that are refused. A signature would not tell: a chain hides those of its parts."""
+    """Offers all `extras`, less those that are refused. A signature would not tell: a chain hides its parts'."""
     offered = dict(extras)
     while True:
         try:

@@ -11,6 +11,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_sqrt, take
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass
+from graphssl_jax._src.base.xla import zero_after
 from graphssl_jax._src.training.state import TrainState, train_state
 from graphssl_jax._src.training.steps import Loss, Metrics, differentiate
 
@@ -49,8 +50,8 @@ class TableStep:
             loads = loads.at[ids].add(safe_sqrt((gradients.astype(loads.dtype) ** 2).sum(axis=1)), **options)
             sizes = rate / jnp.maximum(take(loads, ids) / limit, 1)
             table = table.at[ids].add((-sizes[:, None] * gradients).astype(table.dtype), **options)
-            # Clearing by way of `sizes` orders this write after the read, so that XLA need not copy.
-            return table, loads.at[ids].set((0 * sizes).astype(loads.dtype), **options)
+            # With this write after the read, XLA need not copy the loads.
+            return table, loads.at[ids].set(zero_after(sizes).astype(loads.dtype), **options)
 
         settings = (jax.tree.broadcast(setting, state.params) for setting in (rate, self.max_norm))
         results = jax.tree.map(descend, state.params, state.optimizer_state["loads"], ids, gradients, *settings)
