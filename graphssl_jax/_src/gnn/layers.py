@@ -146,8 +146,7 @@ def smoothing(graph: AnyGraph, num_nodes: int) -> Callable[[Array], Array]:
 
 
 def _parameter(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> Array:
-    value = checks.as_float(name, value, shape, "it must fit the features and the other parameters")
-    return value
+    return checks.as_float(name, value, shape, "it must fit the features and the other parameters")
 
 
 def _bias(name: str, value: ArrayLike | None, kernel: Array) -> Array | float:
@@ -190,9 +189,8 @@ def _gat(
 
     if keys is not None and per_head:
         heads = jax.random.split(keys[0], kernel.shape[1]), kernel.swapaxes(0, 1)
-        values = lax.map(lambda head: project(features.dropout(head[0], nodes, noise[1]), head[1]), heads).swapaxes(
-            0, 1
-        )
+        by_head = lax.map(lambda head: project(features.dropout(head[0], nodes, noise[1]), head[1]), heads)
+        values = by_head.swapaxes(0, 1)
     else:
         values = project(drop(0, nodes), kernel)
 

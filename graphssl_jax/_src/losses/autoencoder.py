@@ -6,6 +6,7 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import matmul
 
 
 def sdne_loss(
@@ -35,12 +36,10 @@ def sdne_loss(
     10.0
     """
     rows, reconstructions = _as_batch(rows, reconstructions)
-    codes, nodes = checks.as_float("codes", codes), checks.as_ids("nodes", nodes, stop=rows.shape[1])
-    checks.require_shape("codes", codes, (len(rows), None), "one vector for each of rows")
-    checks.require_shape("nodes", nodes, (len(rows),), "one id for each of rows")
-    for name, value in (("alpha", alpha), ("beta", beta)):
-        checks.require_shape(name, checks.as_finite(name, value), (), "one number")
-        checks.require(name, value, lambda v: v >= 0, "it must not be negative")
+    codes = checks.as_float("codes", codes, (len(rows), None), "one vector for each of rows")
+    nodes = checks.as_ids("nodes", nodes, (len(rows),), "one id for each of rows", stop=rows.shape[1])
+    checks.as_scalar("alpha", alpha, allow_zero=True)
+    checks.as_scalar("beta", beta, allow_zero=True)
     return _sdne_loss(rows, reconstructions, codes, nodes, alpha, beta)
 
 
@@ -51,7 +50,7 @@ def _sdne_loss(rows: Array, reconstructions: Array, codes: Array, nodes: Array, 
     errors = (reconstructions - rows) * jnp.where(rows > 0, beta, 1)
     centred = codes - codes.mean(axis=0)
     norms = (centred**2).sum(axis=1)
-    gaps = norms[:, None] + norms - 2 * jnp.matmul(centred, centred.T, precision="highest")
+    gaps = norms[:, None] + norms - 2 * matmul(centred, centred.T)
     smoothness = (rows[:, nodes] * gaps).sum() * ((num_nodes - 1) / max(batch_size - 1, 1))
     return ((errors**2).sum() + alpha * smoothness) / batch_size
 
@@ -75,8 +74,6 @@ def _dngr_loss(rows: Array, reconstructions: Array) -> Array:
 
 
 def _as_batch(rows: ArrayLike, reconstructions: ArrayLike) -> tuple[Array, Array]:
-    rows, reconstructions = checks.as_float("rows", rows), checks.as_float("reconstructions", reconstructions)
-    checks.require_shape("rows", rows, (None, None), "a row for each node of the batch, and a column for every node")
+    rows = checks.as_float("rows", rows, (None, None), "a row for each node of the batch, and a column for every node")
     checks.as_size("the number of rows", len(rows))
-    checks.require_shape("reconstructions", reconstructions, rows.shape, "that of rows")
-    return rows, reconstructions
+    return rows, checks.as_float("reconstructions", reconstructions, rows.shape, "that of rows")

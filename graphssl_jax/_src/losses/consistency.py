@@ -23,8 +23,7 @@ def consistency_loss(logits: ArrayLike, *, temperature: float | Array = 0.5, mas
     0.5
     """
     logits = checks.as_float("logits", logits, (None, None, None), "draws, nodes and classes; stack the draws")
-    checks.require_shape("temperature", checks.as_array(temperature), (), "one number")
-    checks.require_positive("temperature", temperature)
+    checks.as_scalar("temperature", temperature)
     return _consistency_loss(logits, temperature, as_weights("mask", mask, logits.shape[1:2]))
 
 

@@ -48,7 +48,7 @@ def huffman_tree(counts: ArrayLike) -> HuffmanTree:
         raise TypeError("huffman_tree cannot be traced. Build the tree outside jit and vmap, and pass it in.")
     counts = np.asarray(counts, float)
     checks.require_shape("counts", counts, (None,), "one for each node")
-    checks.require("counts", counts, lambda c: np.isfinite(c) & (c >= 0), "it must be finite and not negative")
+    checks.require_not_negative("counts", counts)
     size = checks.as_size("the number of counts", len(counts), minimum=2)
     floor = counts.mean() * _SMALLEST_SHARE_OF_MEAN or 1.0
     heap = sorted(zip(np.maximum(counts, floor).tolist(), range(size), strict=True))

@@ -4,6 +4,8 @@ They take vectors, not ids, so that the vectors may come from a table or from a 
 Where they do take ids, -1 is skipped. An id past the end is an error or, if it is traced, gives NaN.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -117,15 +119,13 @@ def line_loss(
     1.3863
     """
     table = checks.as_float("table", table, (None, None), "a vector for each node")
-    contexts = (
-        table if context_table is None else checks.as_float("context_table", context_table, table.shape, "as table")
-    )
-    senders, receivers, negatives = (
-        checks.as_ids(name, ids, start=-1, stop=len(table))
-        for name, ids in (("senders", senders), ("receivers", receivers), ("negatives", negatives))
-    )
-    checks.require_shape("senders", senders, (None,), "one for each edge")
-    checks.require_shape("receivers", receivers, senders.shape, "that of senders")
+    contexts = table
+    if context_table is not None:
+        contexts = checks.as_float("context_table", context_table, table.shape, "as table")
+    as_ids = functools.partial(checks.as_ids, start=-1, stop=len(table))
+    senders = as_ids("senders", senders, (None,), "one for each edge")
+    receivers = as_ids("receivers", receivers, senders.shape, "that of senders")
+    negatives = as_ids("negatives", negatives)
     shape = senders.shape * (negatives.ndim == 2) + (None,)
     checks.require_shape("negatives", negatives, shape, "K ids for each edge, or K for all")
     return _line_loss(table, contexts, senders, receivers, negatives, as_weights("mask", mask, senders.shape))

@@ -94,8 +94,8 @@ def train(
     """Trains with Adam. docs/gnns.md describes the options."""
     weights = {"labels": 1.0, "laplacian": laplacian_weight, "walk": walk_weight, "consistency": consistency_weight}
     for name, weight in weights.items():
-        _require_weight(f"{name}_weight", weight)
-    _require_weight("weight_decay", weight_decay)
+        checks.require_not_negative(f"{name}_weight", weight)
+    checks.require_not_negative("weight_decay", weight_decay)
     checks.require_positive("learning_rate", learning_rate)
     checks.require_positive("temperature", temperature)
     weights = {name: float(weight) for name, weight in weights.items() if weight}
@@ -139,10 +139,6 @@ class Objective:
         if "consistency" in self.weights:
             terms["consistency"] = consistency_loss(draws, temperature=self.temperature, mask=graph.node_mask)
         return joint_loss(terms, self.weights)
-
-
-def _require_weight(name: str, weight: Any) -> None:
-    checks.require(name, weight, lambda w: np.isfinite(w) & (w >= 0), "it must be finite and not negative")
 
 
 def _adam(learning_rate: Array, weight_decay: Array | tuple[Array, ...]) -> optax.GradientTransformation:

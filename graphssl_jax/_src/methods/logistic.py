@@ -13,13 +13,12 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import matmul
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.linalg.solvers import ConvergenceWarning
 
 # Stands for the infinite bias of a class that no example, or every example, has.
 _CERTAIN = 1e3
-
-_matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 @pytree_dataclass
@@ -40,10 +39,8 @@ class LogisticClassifier:
 
     def logits(self, vectors: ArrayLike) -> Array:
         """Returns `vectors @ kernel + bias`, `float[m, C]`."""
-        vectors = checks.as_finite(
-            "vectors", vectors, (None, len(self.kernel)), "rows as wide as those it was fitted to"
-        )
-        return _matmul(vectors, self.kernel) + self.bias
+        vectors = checks.as_finite("vectors", vectors, (None, len(self.kernel)), "rows as wide as in the fit")
+        return matmul(vectors, self.kernel) + self.bias
 
     def predict_probabilities(self, vectors: ArrayLike) -> Array:
         """Returns `float[m, C]`: rows that sum to one or, if multi-label, each class's own probability."""
@@ -87,8 +84,7 @@ def logistic_regression(
     """
     vectors = checks.as_finite("vectors", vectors, (None, None), "a vector for each node")
     for name, value in (("c", c), ("tol", tol), ("max_steps", max_steps)):
-        checks.require_shape(name, checks.as_array(value), (), "one number")
-        checks.require_positive(name, value)
+        checks.as_scalar(name, value)
     labels, num_classes = _as_labels(labels, len(vectors), num_classes)
     if labels.ndim == 2 and mask is None:
         rule = "a row without a class could be unlabelled or a negative; mark the labelled rows with mask="
@@ -111,8 +107,8 @@ def _as_labels(labels: ArrayLike, size: int, num_classes: int | None) -> tuple[A
         checks.require_shape("labels", labels, (size, num_classes), "a row for each vector, a column for each class")
         checks.require("labels", labels, lambda v: (v == 0) | (v == 1), "a table of labels must hold True or False")
         return labels.astype(bool), labels.shape[1]
-    checks.require_shape("labels", labels, (size,), "one for each vector, with -1 for none")
-    labels = checks.as_ids("labels", labels, start=-1, stop=num_classes or 2**31 - 1)
+    meaning = "one for each vector, with -1 for none"
+    labels = checks.as_ids("labels", labels, (size,), meaning, start=-1, stop=num_classes or 2**31 - 1)
     if num_classes is None and not checks.is_concrete(labels):
         raise ValueError("labels is traced, so the number of classes is unknown. Pass num_classes=.")
     return labels, num_classes or int(labels.max(initial=0)) + 1
@@ -147,7 +143,7 @@ def _fit(
     standardized = centered * scale
 
     def objective(params: tuple[Array, Array]) -> Array:
-        logits = jnp.where(varies, _matmul(standardized, params[0]) + params[1], fixed_bias)
+        logits = jnp.where(varies, matmul(standardized, params[0]) + params[1], fixed_bias)
         if multi_label:
             losses = jax.nn.softplus(jnp.where(targets, -logits, logits))
         else:
@@ -157,7 +153,7 @@ def _fit(
     start = jnp.zeros((vectors.shape[1], num_classes), vectors.dtype), jnp.zeros(num_classes, vectors.dtype)
     (kernel, bias), converged = _minimize(objective, start, tol, max_steps)
     kernel = scale[:, None] * kernel
-    bias = jnp.where(varies, bias - _matmul(mean, kernel), fixed_bias)
+    bias = jnp.where(varies, bias - matmul(mean, kernel), fixed_bias)
     return LogisticClassifier(kernel, bias, converged, multi_label)
 
 

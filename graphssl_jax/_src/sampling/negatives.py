@@ -57,7 +57,7 @@ def _degrees(graph: Graph) -> Any:
 def _as_counts(value: ArrayLike) -> Any:
     counts = checks.as_array(value)
     checks.require_shape("counts", counts, (None,), "one number for each node, unless it is a Graph")
-    checks.require("counts", counts, lambda c: np.isfinite(c) & (c >= 0), "it must be finite and not negative")
+    checks.require_not_negative("counts", counts)
     if len(counts) == 0 or (checks.is_concrete(counts) and not np.any(np.asarray(counts))):
         raise ValueError("counts has no positive entry, so there is nothing to sample. Give some node a count.")
     return counts

@@ -46,9 +46,8 @@ def context_pairs(walks: ArrayLike, *, window: int) -> Pairs:
     ([4, 5, 5, 6], [5, 4, 6, 5])
     """
     window = checks.as_size("window", window)
-    walks = checks.as_array(walks)
-    checks.require_shape("walks", walks, (..., None), "the nodes of each walk along the last axis")
-    return _context_pairs(checks.as_ids("walks", walks, start=-1, stop=checks.MAX_NODES), window)
+    meaning = "the nodes of each walk along the last axis"
+    return _context_pairs(checks.as_ids("walks", walks, (..., None), meaning, start=-1, stop=checks.MAX_NODES), window)
 
 
 @functools.partial(jax.jit, static_argnames="window")
