@@ -8,7 +8,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
+from graphssl_jax._src.embedding.autoencoding import Network, autoencode
 from graphssl_jax._src.embedding.inputs import as_dim
 from graphssl_jax._src.embedding.ppmi import SurfingPPMI, surfing_ppmi
 from graphssl_jax._src.embedding.result import Embedding
@@ -54,16 +54,11 @@ def dngr(
     >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
     ((4, 2), True)
     """
-    checks.require_key(key)
-    widths = as_widths(hidden, as_dim(dim, graph, "dngr"))
-    batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
+    dim = as_dim(dim, graph, "dngr")
     noise = checks.as_scalar("noise", noise, allow_zero=True)
     checks.require("noise", noise, lambda v: v < 1, "it must be below 1")
-    rows = Partial(SurfingPPMI.rows, surfing_ppmi(graph, window=window, alpha=alpha))
-    task = Task(rows, Partial(_loss, noise), graph.node_mask, widths, batch_size, graph.weights.dtype)
-    return autoencode(
-        key, task, num_steps=num_steps, learning_rate=learning_rate, weight_decay=weight_decay, progress=progress
-    )
+    rows, loss = Partial(SurfingPPMI.rows, surfing_ppmi(graph, window=window, alpha=alpha)), Partial(_loss, noise)
+    return autoencode(key, graph, rows, loss, dim, hidden, num_steps, batch_size, learning_rate, weight_decay, progress)
 
 
 def _loss(noise: Array, network: Network, key: Array, nodes: Array, rows: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.result import Embedding, solved
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.graph.operators import Operator, degrees, normalized_adjacency
@@ -57,13 +57,8 @@ def eigenmaps(key: Array, graph: Graph, dim: int, tol: float | Array | None, max
     degree, roots = degrees(graph), component_roots(graph)
     matrix = normalized_adjacency(graph)
     pairs, exists = nontrivial_eigenpairs(key, matrix, jnp.sqrt(degree), roots, k=dim, tol=tol, max_steps=max_steps)
-    return Embedding(
-        _refine_faint_rows(matrix, pairs, degree) * (safe_rsqrt(degree) * jnp.sqrt(scale))[:, None],
-        eigenvalues=jnp.where(exists, jnp.maximum(1 - pairs.values, 0), 0),
-        converged=pairs.converged,
-        residual=pairs.residual,
-        num_steps=pairs.num_steps,
-    )
+    vectors = _refine_faint_rows(matrix, pairs, degree) * (safe_rsqrt(degree) * jnp.sqrt(scale))[:, None]
+    return solved(vectors, pairs, eigenvalues=jnp.where(exists, jnp.maximum(1 - pairs.values, 0), 0))
 
 
 def _refine_faint_rows(matrix: Operator, pairs: Eigenpairs, degree: Array) -> Array:

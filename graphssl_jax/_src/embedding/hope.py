@@ -9,7 +9,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import without_derivative
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.result import Embedding, solved
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import Operator, adjacency, degrees
 from graphssl_jax._src.linalg import solvers
@@ -81,14 +81,8 @@ def _hope(
     source = jnp.where(degrees(graph)[:, None] > 0, found.left, 0)
     target = jnp.where(degrees(graph, incoming=True)[:, None] > 0, found.right, 0)
     halves = [side * jnp.sqrt(found.values) for side in (source, target)]
-    embedding = Embedding(
-        jnp.where(diverges, jnp.nan, jnp.concatenate(halves, axis=1)),
-        singular_values=jnp.where(diverges, jnp.nan, found.values),
-        converged=found.converged & ~diverges,
-        residual=found.residual,
-        num_steps=found.num_steps,
-        decay=decay * scale,
-    )
+    vectors, values = (jnp.where(diverges, jnp.nan, x) for x in (jnp.concatenate(halves, axis=1), found.values))
+    embedding = solved(vectors, found, valid=~diverges, singular_values=values, decay=decay * scale)
     return embedding, diverges, radius / scale
 
 
@@ -125,7 +119,8 @@ def _undirected_katz(
 def _directed_katz(
     key: Array, graph: Graph, rank: int, decay: Array | None, tol: float | Array, max_steps: int | Array
 ) -> tuple[SingularTriplets, Array, Array, Array]:
-    matrix, ones = adjacency(graph), jnp.ones((graph.num_nodes, 1), graph.weights.dtype)
+    matrix, dtype = adjacency(graph), graph.weights.dtype
+    ones = jnp.ones((graph.num_nodes, 1), dtype)
     if decay is None:
         decay = _default_decay(spectrum_ends(lambda x: (matrix @ x + matrix.T @ x) / 2, ones)[1])
     num_terms, radius, diverges = _count_terms(matrix, decay, ones, tol / 100)
@@ -134,16 +129,8 @@ def _directed_katz(
     def katz(matrix: Operator, x: Array) -> Array:
         return lax.fori_loop(jnp.int32(0), num_terms, lambda _, y: decay * (matrix @ (x + y)), jnp.zeros_like(x))
 
-    found = singular_triplets(
-        key,
-        functools.partial(katz, matrix),
-        functools.partial(katz, matrix.T),
-        k=rank,
-        shape=matrix.shape,
-        dtype=ones.dtype,
-        tol=tol,
-        max_steps=max_steps,
-    )
+    products = functools.partial(katz, matrix), functools.partial(katz, matrix.T)
+    found = singular_triplets(key, *products, k=rank, shape=matrix.shape, dtype=dtype, tol=tol, max_steps=max_steps)
     return found, decay, radius, diverges
 
 

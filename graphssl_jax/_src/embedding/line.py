@@ -12,9 +12,9 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.embedding import sampled_sgd
 from graphssl_jax._src.embedding.inputs import Default, as_negative_weight
 from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.sampled_sgd import split_work, train_tables
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
 from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
@@ -25,7 +25,6 @@ _NEGATIVE_WEIGHT = Default(5)
 _BLOCK_EDGES = 32  # which share their negatives
 _BLOCK_NEGATIVES = 8
 _MAX_BLOCKS = 64
-_BATCHES_PER_ROUND = 64
 _MAX_NORM = 20.0
 
 
@@ -65,28 +64,18 @@ def line(
         raise ValueError(f"order is {order!r}, but it must be 1, 2, or None for both.")
     dim = checks.as_size("dim", dim, minimum=1 if order else 2)
     negative_weight = as_negative_weight(negative_weight, num_negatives)
-    checks.require_positive("learning_rate", learning_rate)
     samplers = edge_sampler(graph), negative_sampler(graph)
     num_blocks = int(np.clip(graph.num_nodes // (2 * _BLOCK_EDGES), 1, _MAX_BLOCKS))
     if num_samples is None:
         num_samples = max(100 * graph.num_edges, 1000 * graph.num_nodes)
     num_samples = checks.as_size("num_samples", num_samples, maximum=2**31 * num_blocks)
-    num_rounds, per_round = sampled_sgd.split_work(-(-num_samples // (num_blocks * _BLOCK_EDGES)), _BATCHES_PER_ROUND)
+    rounds = split_work(-(-num_samples // (num_blocks * _BLOCK_EDGES)))
 
     def train(order: int, dim: int) -> Embedding:
-        tables = ("vectors", "targets")[:order]
-        return sampled_sgd.train_tables(
-            jax.random.fold_in(key, order),
-            graph,
-            dim=dim,
-            draw=Partial(_draw, _Plan(*samplers, order, (per_round, num_blocks))),
-            loss_fn=Partial(_loss, negative_weight),
-            num_rounds=num_rounds,
-            batches_per_round=per_round,
-            learning_rate=learning_rate,
-            max_norms=dict.fromkeys(tables, _MAX_NORM),
-            progress=progress,
-        )
+        draw, loss = Partial(_draw, _Plan(*samplers, order, (rounds.size, num_blocks))), Partial(_loss, negative_weight)
+        limits = dict.fromkeys(("vectors", "targets")[:order], _MAX_NORM)
+        order_key = jax.random.fold_in(key, order)
+        return train_tables(order_key, graph, draw, loss, rounds, dim, learning_rate, limits, progress)
 
     return _joined([train(order, dim)] if order else [train(1, dim // 2), train(2, dim - dim // 2)])
 

@@ -10,7 +10,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide, take, without_derivative
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.result import Embedding, solved
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.graph.operators import random_walk_laplacian
@@ -65,13 +65,7 @@ def _lle(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_step
     values = jnp.where(exists, jnp.maximum(-pairs.values, 0), 0)
     # A residual above the eigenvalues themselves says nothing about the vectors, however small it is.
     resolved = (pairs.residual < values.max()) | ~exists.any()
-    return Embedding(
-        pairs.vectors,
-        eigenvalues=values,
-        converged=pairs.converged & resolved,
-        residual=pairs.residual,
-        num_steps=pairs.num_steps,
-    )
+    return solved(pairs.vectors, pairs, valid=resolved, eigenvalues=values)
 
 
 def lle_points(x: ArrayLike, *, dim: int = 2, k: int = 10, regularization: float | Array = 1e-3) -> Embedding:

@@ -11,7 +11,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import matmul, safe_divide, take, without_derivative
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
 from graphssl_jax._src.embedding.inputs import Default, as_dim, as_negative_weight, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.result import Embedding, solved
 from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
@@ -96,13 +96,8 @@ def _netmf(
     found = singular_triplets(
         svd_key, multiply, multiply, k=dim, shape=(size, size), dtype=dtype, tol=tol, max_steps=max_steps
     )
-    return Embedding(
-        jnp.where(degrees(graph)[:, None] > 0, found.left * jnp.sqrt(found.values), 0),
-        singular_values=found.values,
-        converged=found.converged & converged,
-        residual=found.residual,
-        num_steps=found.num_steps,
-    )
+    vectors = jnp.where(degrees(graph)[:, None] > 0, found.left * jnp.sqrt(found.values), 0)
+    return solved(vectors, found, valid=converged, singular_values=found.values)
 
 
 def _exact_rows(graph: Graph, window: Array) -> tuple[Rows, Array]:

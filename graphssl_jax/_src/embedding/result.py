@@ -1,5 +1,7 @@
 """What every embedding method returns."""
 
+from typing import Any
+
 from jax import Array
 
 from graphssl_jax._src.base.pytree import pytree_dataclass
@@ -28,3 +30,9 @@ class Embedding:
     residual: Array | None = None
     num_steps: Array | None = None
     decay: Array | None = None
+
+
+def solved(vectors: Array, found: Any, *, valid: Array | bool = True, **fields: Array) -> Embedding:
+    """Returns an embedding with the report of the eigensolver or SVD that `found` it."""
+    report = {"converged": found.converged & valid, "residual": found.residual, "num_steps": found.num_steps}
+    return Embedding(vectors, **report, **fields)

@@ -6,7 +6,7 @@ one matrix product, so a vector that has been fetched serves many pairs.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,17 +25,21 @@ from graphssl_jax._src.training.tables import TableStep
 
 _LAST_RATE = 0.004  # of the first
 _MAX_CHUNKS = 20
+_MAX_BATCHES_PER_ROUND = 64
+
+
+class Rounds(NamedTuple):
+    number: int
+    size: int  # in batches
 
 
 def train_tables(
     key: Array,
     graph: Graph,
-    *,
-    dim: int,
     draw: Callable[[Array, Array], Any],
     loss_fn: Callable[..., tuple[Array, Metrics]],
-    num_rounds: int,
-    batches_per_round: int,
+    rounds: Rounds,
+    dim: int,
     learning_rate: float | Array,
     max_norms: dict[str, float],
     progress: bool,
@@ -44,30 +48,25 @@ def train_tables(
 
     A batch has the `ids` that it reads. `loss_fn` returns a sum, and the number of "pairs" in it.
     """
-    rate = Partial(_falling_rate, learning_rate, float(num_rounds * batches_per_round))
+    checks.require_positive("learning_rate", learning_rate)
+    rate = Partial(_falling_rate, learning_rate, float(rounds.number * rounds.size))
     descend = TableStep(as_pytree(loss_fn), Partial(_ids), rate, max_norms)
     step = Partial(_train_round, descend, draw)
     state = _first_state(jax.random.fold_in(key, 1), descend, graph, checks.as_size("dim", dim), "targets" in max_norms)
-    result = fit(
-        jax.random.fold_in(key, 2),
-        step,
-        state,
-        num_steps=num_rounds,
-        chunk_size=chunk_size(num_rounds),
-        progress=progress,
-    )
+    fit_key, size = jax.random.fold_in(key, 2), _chunk_size(rounds.number)
+    result = fit(fit_key, step, state, num_steps=rounds.number, chunk_size=size, progress=progress)
     return Embedding(result.params["vectors"], result.history["loss"])
 
 
-def chunk_size(num_rounds: int) -> int:
+def _chunk_size(num_rounds: int) -> int:
     return -(-num_rounds // _MAX_CHUNKS)
 
 
-def split_work(num_batches: int, max_per_round: int) -> tuple[int, int]:
+def split_work(num_batches: int) -> Rounds:
     """Returns a number of rounds that fills whole chunks, and enough batches in each."""
-    num_rounds = -(-num_batches // max_per_round)
-    num_rounds += -num_rounds % chunk_size(num_rounds)
-    return num_rounds, -(-num_batches // num_rounds)
+    num_rounds = -(-num_batches // _MAX_BATCHES_PER_ROUND)
+    num_rounds += -num_rounds % _chunk_size(num_rounds)
+    return Rounds(num_rounds, -(-num_batches // num_rounds))
 
 
 @functools.partial(jax.jit, static_argnames=("dim", "has_targets"))

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_divide
-from graphssl_jax._src.embedding.autoencoding import Network, Task, as_widths, autoencode
+from graphssl_jax._src.embedding.autoencoding import Network, autoencode
 from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import indicators
@@ -54,17 +54,12 @@ def sdne(
     >>> found.vectors.shape, bool(found.losses[-1] < found.losses[0])
     ((4, 2), True)
     """
-    widths = as_widths(hidden, as_dim(dim, graph, "sdne"))
-    batch_size = min(checks.as_size("batch_size", batch_size), graph.num_nodes)
+    dim = as_dim(dim, graph, "sdne")
     alpha = _default_alpha(graph) if alpha is None else alpha
     alpha, beta = checks.as_scalar("alpha", alpha, allow_zero=True), checks.as_scalar("beta", beta)
     matrix, alpha = _prepare(graph, alpha)
-    task = Task(
-        Partial(_rows, matrix), Partial(_loss, alpha, beta), graph.node_mask, widths, batch_size, graph.weights.dtype
-    )
-    return autoencode(
-        key, task, num_steps=num_steps, learning_rate=learning_rate, weight_decay=weight_decay, progress=progress
-    )
+    rows, loss = Partial(_rows, matrix), Partial(_loss, alpha, beta)
+    return autoencode(key, graph, rows, loss, dim, hidden, num_steps, batch_size, learning_rate, weight_decay, progress)
 
 
 @jax.jit

@@ -10,10 +10,11 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.embedding import sampled_sgd, walk_batches
+from graphssl_jax._src.embedding import walk_batches
 from graphssl_jax._src.embedding.inputs import Default, as_negative_weight
 from graphssl_jax._src.embedding.result import Embedding
-from graphssl_jax._src.embedding.walk_batches import WalkBatch
+from graphssl_jax._src.embedding.sampled_sgd import Rounds, split_work, train_tables
+from graphssl_jax._src.embedding.walk_batches import WalkBatch, walk_loss
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.operators import transition
 from graphssl_jax._src.losses.hierarchical import huffman_tree
@@ -26,7 +27,6 @@ _DEEPWALK_MAX_NORMS = {"vectors": 50.0, "targets": 20.0}
 _NODE2VEC_MAX_NORMS = {"vectors": 50.0, "targets": 100.0}
 _NODES_PER_WALK_IN_BATCH = 128  # a small graph needs small batches to get enough updates
 _POSITIONS_PER_BATCH = 2560
-_BATCHES_PER_ROUND = 64
 
 
 def deepwalk(
@@ -60,8 +60,8 @@ def deepwalk(
         # Neighbours have like counts. Noise, as real counts have, keeps them from sharing their decisions.
         tree = huffman_tree(visits * np.random.default_rng(0).uniform(0.8, 1.25, len(visits)))
     depths = np.count_nonzero(np.asarray(tree.signs), axis=1).astype(np.int32)
-    to_batch = Partial(walk_batches.with_decisions, tree, jnp.asarray(depths))
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _DEEPWALK_MAX_NORMS, progress)
+    draw = Partial(_draw, walks, Partial(walk_batches.with_decisions, tree, jnp.asarray(depths)))
+    return train_tables(key, graph, draw, walk_loss, walks.rounds, dim, learning_rate, _DEEPWALK_MAX_NORMS, progress)
 
 
 def node2vec(
@@ -110,9 +110,8 @@ def node2vec(
     checks.require_positive("q", q)
     negative_weight = as_negative_weight(negative_weight, num_negatives)
     walks = _plan(key, graph, walks_per_node, walk_length, window, batch_size, biases)
-    negatives = negative_sampler(walks.visits)
-    to_batch = Partial(walk_batches.with_negatives, negatives, negative_weight)
-    return _train(key, graph, walks, to_batch, dim, learning_rate, _NODE2VEC_MAX_NORMS, progress)
+    draw = Partial(_draw, walks, Partial(walk_batches.with_negatives, negative_sampler(walks.visits), negative_weight))
+    return train_tables(key, graph, draw, walk_loss, walks.rounds, dim, learning_rate, _NODE2VEC_MAX_NORMS, progress)
 
 
 @pytree_dataclass
@@ -127,11 +126,10 @@ class WalkPlan:
     length: int = static()
     window: int = static()
     batch_size: int = static()
-    batches_per_round: int = static()
-    num_rounds: int = static()
+    rounds: Rounds = static()
 
     def walks(self, key: Array, round_number: Array) -> Array:
-        size = self.batch_size * self.batches_per_round
+        size = self.batch_size * self.rounds.size
         numbers = round_number * size + jnp.arange(size)
         p, q = self.biases or (1.0, 1.0)
         starts = jnp.where(numbers < self.num_walks, self.starts[numbers % len(self.starts)], -1)
@@ -155,11 +153,11 @@ def _plan(
     if batch_size is None:
         batch_size = max(1, min(graph.num_nodes // _NODES_PER_WALK_IN_BATCH, _POSITIONS_PER_BATCH // length))
     batch_size = checks.as_size("batch_size", batch_size)
-    num_rounds, per_round = sampled_sgd.split_work(-(-num_walks // batch_size), _BATCHES_PER_ROUND)
+    rounds = split_work(-(-num_walks // batch_size))
     starts = jax.random.permutation(jax.random.fold_in(key, 0), graph.num_nodes).astype(jnp.int32)
     with jax.ensure_compile_time_eval():
         sampler, visits = walk_sampler(graph), _expected_visits(graph, length)
-    return WalkPlan(sampler, starts, visits, biases, num_walks, length, window, batch_size, per_round, num_rounds)
+    return WalkPlan(sampler, starts, visits, biases, num_walks, length, window, batch_size, rounds)
 
 
 @jax.jit
@@ -174,29 +172,4 @@ def _draw(plan: WalkPlan, to_batch: Callable[..., WalkBatch], key: Array, round_
     walk_key, thinning_key, target_key = jax.random.split(key, 3)
     walks = walk_batches.thinned(thinning_key, plan.walks(walk_key, round_number), plan.visits)
     batch = to_batch(target_key, walks, plan.window)
-    return jax.tree.map(lambda leaf: leaf.reshape(plan.batches_per_round, -1, leaf.shape[1]), batch)
-
-
-def _train(
-    key: Array,
-    graph: Graph,
-    plan: WalkPlan,
-    to_batch: Callable[..., WalkBatch],
-    dim: int,
-    learning_rate: float | Array,
-    max_norms: dict[str, float],
-    progress: bool,
-) -> Embedding:
-    checks.require_positive("learning_rate", learning_rate)
-    return sampled_sgd.train_tables(
-        key,
-        graph,
-        dim=dim,
-        draw=Partial(_draw, plan, to_batch),
-        loss_fn=walk_batches.walk_loss,
-        num_rounds=plan.num_rounds,
-        batches_per_round=plan.batches_per_round,
-        learning_rate=learning_rate,
-        max_norms=max_norms,
-        progress=progress,
-    )
+    return jax.tree.map(lambda leaf: leaf.reshape(plan.rounds.size, -1, leaf.shape[1]), batch)
