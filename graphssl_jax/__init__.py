@@ -19,12 +19,12 @@ from graphssl_jax._src.gnn.aggregators import (
     aggregate_mean,
     aggregate_messages,
     aggregate_sum,
+    message_passing,
 )
 from graphssl_jax._src.gnn.diffusion import appnp_propagation, grand_propagation
 from graphssl_jax._src.gnn.features import SparseFeatures, degree_features, dropout, identity_features, sparse_features
 from graphssl_jax._src.gnn.inference import layerwise_inference
 from graphssl_jax._src.gnn.layers import gat_layer, gcn_layer, sage_layer
-from graphssl_jax._src.gnn.message_passing import message_passing
 from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.edges import find_edges, from_edges
 from graphssl_jax._src.graph.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize

@@ -68,10 +68,8 @@ class Problem:
 
 def _warn_of_mixed_units(x: np.ndarray) -> None:
     spreads = x[:: -(-len(x) // _SAMPLE_ROWS)].std(axis=0, dtype=np.float64)
-    if (
-        spreads.any()
-        and (ratio := spreads.max() / np.quantile(spreads[spreads > 0], 0.5, method="lower")) > _MAX_SPREAD
-    ):
+    ratio = spreads.max() / np.quantile(spreads[spreads > 0], 0.5, method="lower") if spreads.any() else 1
+    if ratio > _MAX_SPREAD:
         warnings.warn(
             f"Feature {spreads.argmax()} varies {ratio:,.0f} times as much as a typical one, so it all but decides "
             "which points are neighbours. If the columns have different units, divide each by its standard deviation.",

@@ -37,17 +37,20 @@ def _widths(hidden: int | Sequence[int], features: int) -> list[int]:
     return [*(checks.as_size("hidden", width) for width in widths), features]
 
 
-def _layer_by_layer(model: Any, graph: AnyGraph | Sequence[Block], nodes: Any, train: bool) -> Array:
-    depth = len(model.layers)
-    graphs: Any = graph if type(graph) in (tuple, list) else [graph] * depth
-    if len(graphs) != depth or (isinstance(graph, Block) and depth > 1):
-        raise ValueError(f"The model has {depth} layers, and needs a block for each. Sample with {depth} fan-outs.")
-    for index in range(depth):
-        nodes = model.layer(graphs[index], nodes, index=index, train=train)
-    return nodes
+class _Layered(nn.Module):
+    """A model that has `layers`, and a method `layer` that applies one of them."""
+
+    def __call__(self, graph: AnyGraph | Sequence[Block], nodes: Any, *, train: bool = False) -> Array:
+        depth = len(self.layers)
+        graphs: Any = graph if type(graph) in (tuple, list) else [graph] * depth
+        if len(graphs) != depth or (isinstance(graph, Block) and depth > 1):
+            raise ValueError(f"The model has {depth} layers, and needs a block for each. Sample with {depth} fan-outs.")
+        for index in range(depth):
+            nodes = self.layer(graphs[index], nodes, index=index, train=train)
+        return nodes
 
 
-class GCN(nn.Module):
+class GCN(_Layered):
     """`GCNLayer`s named `layers_0`, `layers_1` and so on, with dropout before each and ReLU between them.
 
     It takes a graph or a `Neighborhood`'s blocks, and `method="layer"` with `index=` applies one layer.
@@ -67,15 +70,12 @@ class GCN(nn.Module):
     def setup(self) -> None:
         self.layers = [GCNLayer(width, self.use_bias) for width in _widths(self.hidden, self.features)]
 
-    def __call__(self, graph: AnyGraph | Sequence[Block], nodes: Any, *, train: bool = False) -> Array:
-        return _layer_by_layer(self, graph, nodes, train)
-
     def layer(self, graph: AnyGraph, nodes: Any, *, index: int, train: bool = False) -> Array:
         nodes = self.layers[index](graph, _drop(self, nodes, self.dropout, train))
         return nodes if self.layers[index] is self.layers[-1] else nn.relu(nodes)
 
 
-class GraphSAGE(nn.Module):
+class GraphSAGE(_Layered):
     """`SAGELayer`s, arranged and used like the layers of `GCN`.
 
     Attributes:
@@ -95,9 +95,6 @@ class GraphSAGE(nn.Module):
     def setup(self) -> None:
         self.layers = [SAGELayer(width, self.pool_features) for width in _widths(self.hidden, self.features)]
 
-    def __call__(self, graph: AnyGraph | Sequence[Block], nodes: Any, *, train: bool = False) -> Array:
-        return _layer_by_layer(self, graph, nodes, train)
-
     def layer(self, graph: AnyGraph, nodes: Any, *, index: int, train: bool = False) -> Array:
         nodes = self.layers[index](graph, _drop(self, nodes, self.dropout, train))
         if self.layers[index] is self.layers[-1]:
@@ -106,7 +103,7 @@ class GraphSAGE(nn.Module):
         return nodes * safe_rsqrt((nodes**2).sum(axis=1, keepdims=True)) if self.normalize else nodes
 
 
-class GAT(nn.Module):
+class GAT(_Layered):
     """`GATLayer`s with ELU between them, used like the layers of `GCN`. The last averages its heads.
 
     Attributes:
@@ -130,9 +127,6 @@ class GAT(nn.Module):
         noise: Any = {"dropout": self.dropout, "dropout_per_head": self.dropout_per_head}
         hidden = [GATLayer(width, self.num_heads, **noise) for width in widths]
         self.layers = [*hidden, GATLayer(last, self.num_output_heads, concatenate=False, **noise)]
-
-    def __call__(self, graph: AnyGraph | Sequence[Block], nodes: Any, *, train: bool = False) -> Array:
-        return _layer_by_layer(self, graph, nodes, train)
 
     def layer(self, graph: AnyGraph, nodes: Any, *, index: int, train: bool = False) -> Array:
         nodes = self.layers[index](graph, nodes, train=train)

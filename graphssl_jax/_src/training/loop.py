@@ -218,10 +218,8 @@ def _checked_history(
         raise _non_finite(f"The loss is {history['loss'][index]} at step {int(before.step) + index}", before)
     if not params_are_finite:
         raise _non_finite(f"The parameters are not finite after {int(after.step)} steps", before)
-    if (
-        program.evaluate is not None
-        and np.isnan(history["validation"][(steps + 1) % program.evaluate_every == 0]).any()
-    ):
+    is_due = (steps + 1) % program.evaluate_every == 0
+    if program.evaluate is not None and np.isnan(history["validation"][is_due]).any():
         message = "evaluate returned NaN, which is never the best score. Check for empty or NaN validation data."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return history
