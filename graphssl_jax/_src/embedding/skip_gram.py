@@ -18,7 +18,7 @@ from graphssl_jax._src.embedding.walk_batches import WalkBatch, walk_loss
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.operators import transition
 from graphssl_jax._src.losses.hierarchical import huffman_tree
-from graphssl_jax._src.sampling.negatives import negative_sampler
+from graphssl_jax._src.sampling.by_weight import negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
 _NEGATIVE_WEIGHT = Default(5)

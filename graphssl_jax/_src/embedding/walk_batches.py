@@ -8,7 +8,7 @@ from jax import Array
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.xla import softplus
 from graphssl_jax._src.losses.hierarchical import HuffmanTree
-from graphssl_jax._src.sampling.negatives import NegativeSampler
+from graphssl_jax._src.sampling.by_weight import NegativeSampler
 from graphssl_jax._src.training.steps import Metrics
 
 _SHARED_NEGATIVES = 32

@@ -7,7 +7,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
-from graphssl_jax._src.sampling.negatives import NegativeSampler
+from graphssl_jax._src.sampling.by_weight import NegativeSampler
 from graphssl_jax._src.sampling.walks import WalkSampler
 
 

@@ -21,7 +21,7 @@ from graphssl_jax._src.losses.consistency import consistency_loss
 from graphssl_jax._src.losses.laplacian import laplacian_loss
 from graphssl_jax._src.losses.random_walk import random_walk_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
-from graphssl_jax._src.sampling.negatives import NegativeSampler, negative_sampler
+from graphssl_jax._src.sampling.by_weight import NegativeSampler, negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 from graphssl_jax._src.training.loop import Fit, fit
 from graphssl_jax._src.training.steps import OptaxStep, optax_step, traced_optimizer
