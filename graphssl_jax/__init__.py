@@ -90,8 +90,7 @@ from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.propagation.targets import one_hot
-from graphssl_jax._src.sampling.by_weight import NegativeSampler, negative_sampler
-from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
+from graphssl_jax._src.sampling.by_weight import EdgeSampler, NegativeSampler, edge_sampler, negative_sampler
 from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood, NeighborSampler, neighbor_sampler
 from graphssl_jax._src.sampling.pairs import Pairs, context_pairs
 from graphssl_jax._src.sampling.walks import WalkSampler, random_walks, walk_sampler

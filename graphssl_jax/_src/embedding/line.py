@@ -17,8 +17,7 @@ from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.sampled_sgd import split_work, train_tables
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss
-from graphssl_jax._src.sampling.by_weight import NegativeSampler, negative_sampler
-from graphssl_jax._src.sampling.edges import EdgeSampler, edge_sampler
+from graphssl_jax._src.sampling.by_weight import EdgeSampler, NegativeSampler, edge_sampler, negative_sampler
 from graphssl_jax._src.training.steps import Metrics
 
 _NEGATIVE_WEIGHT = Default(5)
