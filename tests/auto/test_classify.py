@@ -1,7 +1,6 @@
 from unittest import mock
 
 import jax
-import networkx
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,12 +8,14 @@ import scipy.sparse
 import graphssl_jax as gs
 from graphssl_jax._src.auto import problem
 from graphssl_jax._src.auto.methods import METHODS
+from tests import fixed
 
 KEY = jax.random.key(0)
 TRUTH = np.repeat([0, 1, 2], 30)
 LABELS = np.where(np.arange(90) % 30 < 4, TRUTH, -1)
-GRAPH = gs.from_networkx(networkx.planted_partition_graph(3, 30, 0.4, 0.01, seed=0))
-FEATURES = 3 * np.eye(3)[TRUTH] + np.random.default_rng(0).random((90, 3))
+LINKED = fixed.uniform("edges", 90, 90) < np.where(TRUTH[:, None] == TRUTH, 0.4, 0.01)
+GRAPH = gs.from_edges(*np.nonzero(np.triu(LINKED, 1)), num_nodes=90)
+FEATURES = 3 * np.eye(3)[TRUTH] + fixed.uniform("features", 90, 3)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -22,7 +23,7 @@ FEATURES = 3 * np.eye(3)[TRUTH] + np.random.default_rng(0).random((90, 3))
 def test_every_method_finds_planted_groups(method):
     result = gs.classify(KEY, LABELS, graph=GRAPH, features=FEATURES, method=method)
     assert result.method == method
-    assert (result.labels == TRUTH).mean() >= 0.9  # NetworkX versions draw different graphs
+    assert (result.labels == TRUTH).mean() >= 0.95
     assert (result.labels == result.probabilities.argmax(axis=1)).all()
     np.testing.assert_allclose(result.probabilities.sum(axis=1), 1, rtol=1e-5)
 

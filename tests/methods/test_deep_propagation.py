@@ -9,14 +9,14 @@ import scipy.special
 
 import graphssl_jax as gs
 from graphssl_jax._src.methods.deep_propagation import _Batches
+from tests import fixed
 
 KEY = jax.random.key(0)
-RNG = np.random.default_rng(0)
 # More rows than a block, and not a multiple of one.
 CLASSES = (np.arange(600) % 3 == 0).astype(int)
-X = RNG.normal(size=(600, 4)).astype(np.float32) + np.float32([4, 0, 0, 0]) * (CLASSES[:, None] - np.float32(0.5))
+X = fixed.normal("points", 600, 4) + np.float32([4, 0, 0, 0]) * (CLASSES[:, None] - np.float32(0.5))
 LABELS = np.where(np.arange(600) < 30, CLASSES, -1)
-PARAMS = RNG.normal(size=(4, 2)).astype(np.float32)
+PARAMS = fixed.normal("params", 4, 2)
 
 
 def linear(matrix, key, x):
@@ -62,7 +62,7 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.mark.parametrize("init", [None, RNG.uniform(size=(600, 2))], ids=["embedded", "given"])
+@pytest.mark.parametrize("init", [None, fixed.uniform("init", 600, 2)], ids=["embedded", "given"])
 def test_only_the_first_round_compiles(compilations, init):
     seen = []
     # A new function is compiled whichever tests ran before.
@@ -74,7 +74,7 @@ def test_the_result_is_that_of_the_trained_network():
     rounds = []
     result = run(callback=rounds.append)
     np.testing.assert_allclose(result.vectors[:, :2], X @ np.asarray(result.params), atol=1e-4)
-    assert np.mean(result.pseudo_labels.labels == CLASSES) > 0.9
+    assert np.mean(result.pseudo_labels.labels == CLASSES) > 0.93
     before, after = (np.mean((X @ matrix).argmax(axis=1) == CLASSES) for matrix in (PARAMS, result.params))
     assert before < 0.93 < after
     np.testing.assert_array_equal(result.pseudo_labels.labels[:30], LABELS[:30])
