@@ -9,7 +9,6 @@ from jax import Array
 
 from graphssl_jax._src.auto import linear, networks
 from graphssl_jax._src.auto.embedded import by_embedding
-from graphssl_jax._src.auto.networks import by_planetoid
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.embedding.dngr import dngr
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
@@ -95,7 +94,7 @@ METHODS: dict[str, Method] = {
     **{embed.__name__: partial(by_embedding, embed, True) for embed in (laplacian_eigenmaps, lle)},
     **{embed.__name__: partial(by_embedding, embed, False) for embed in (hope, netmf, sdne, dngr)},
     "logistic_regression": linear.by_logistic_regression,
-    "planetoid": by_planetoid,
+    "planetoid": networks.by_planetoid,
     "gcn": networks.by_gcn,
     "sage": networks.by_sage,
     "gat": networks.by_gat,

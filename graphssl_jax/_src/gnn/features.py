@@ -43,12 +43,12 @@ class SparseFeatures:
     # What has been asked of it. These take effect in the product, on whichever form that uses.
     _rows: Array | None
     _dropouts: tuple[tuple[Array, float | Array], ...]
-    _num_columns: int = static()
+    _shape: tuple[int, int] = static()
     _longest_row: int = static()
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._offsets.shape[-1] - 1 if self._rows is None else self._rows.shape[-1], self._num_columns
+        return self._shape if self._rows is None else (self._rows.shape[-1], self._shape[1])
 
     @property
     def dtype(self) -> Any:
@@ -108,7 +108,7 @@ def _from_csr(matrix: Any, laid_out: bool) -> SparseFeatures:
         )
     placed = tuple(jax.tree.map(lambda ids: values[np.asarray(ids)], layout.entries) for layout in layouts)
     arrays: tuple[Any, Any, Any, Any, Any] = jax.device_put((offsets, np.pad(columns, (0, 1)), values, layouts, placed))
-    return SparseFeatures(*arrays, None, (), int(matrix.shape[1]), int(np.diff(offsets).max(initial=0)))
+    return SparseFeatures(*arrays, None, (), matrix.shape, int(np.diff(offsets).max(initial=0)))
 
 
 def draw_entries(key: Array, features: SparseFeatures, rows: Array, width: int) -> tuple[Array, Array]:
@@ -235,7 +235,7 @@ def _csr_product(features: SparseFeatures, values: Array, kernel: Array) -> Arra
     rows = jnp.zeros(len(values), jnp.int32).at[features._offsets[1:]].add(1).cumsum()
 
     def multiply(column: Array) -> Array:
-        return jax.ops.segment_sum(values * take(column, features._columns), rows, len(features._offsets) - 1)
+        return jax.ops.segment_sum(values * take(column, features._columns), rows, features._shape[0])
 
     # A column at a time, so that memory does not grow with the kernel's width.
     return jax.lax.map(multiply, kernel.T).T
