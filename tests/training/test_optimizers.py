@@ -38,7 +38,7 @@ def test_sam_is_given_a_gradient_function(optimizer):
 
 
 def test_sam_beside_a_part_that_needs_what_it_refuses_says_so():
-    with pytest.raises(TypeError, match=r"refuses grad, obj_fn, value, value_fn"):
+    with pytest.raises(TypeError, match="must agree on their extra arguments"):
         train(optax.chain(sam(), optax.contrib.reduce_on_plateau()))
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -45,9 +45,9 @@ class OptaxStep:
 
         trained = state.params.fast if _looks_ahead(state.optimizer_state) else state.params
         gradients, model_state, metrics = differentiate(self.loss_fn, trained, state.model_state, key, batch)
-        extras = {"value": metrics["loss"], "grad": gradients, "value_fn": value_fn, "obj_fn": value_fn}
-        extras["grad_fn"] = lambda params, _: jax.grad(value_fn)(params)
-        updates, optimizer_state = _update(self.optimizer, (gradients, state.optimizer_state, state.params), extras)
+        measured = {"value": metrics["loss"], "grad": gradients, "value_fn": value_fn}
+        offers = measured, {**measured, "obj_fn": value_fn}, {"grad_fn": lambda params, _: jax.grad(value_fn)(params)}
+        updates, optimizer_state = _update(self.optimizer, (gradients, state.optimizer_state, state.params), offers)
         params = optax.apply_updates(state.params, updates)
         changes = {"params": params, "model_state": model_state, "optimizer_state": optimizer_state}
         return dataclasses.replace(state, **changes), metrics
@@ -58,21 +58,20 @@ def _looks_ahead(optimizer_state: Any) -> bool:
     return any(isinstance(part, optax.LookaheadState) for part in parts)
 
 
-def _update(optimizer: optax.GradientTransformation, arguments: tuple[Any, ...], extras: dict[str, Any]) -> Any:
-    """Offers all `extras`, less those that are refused. A signature would not tell: a chain hides its parts'."""
-    offered = dict(extras)
-    while True:
+def _update(optimizer: Any, arguments: tuple[Any, ...], offers: Sequence[dict[str, Any]]) -> Any:
+    """Updates with the first extra arguments that suit. Some optimisers refuse spare ones, and none lists its own."""
+    failures = []
+    for extras in offers:
         try:
             # Wrapping makes a new function, which in `optax_step` would make every such step compile anew.
-            return optax.with_extra_args_support(optimizer).update(*arguments, **offered)
-        except TypeError as error:
-            refused = [name for name in offered if f"unexpected keyword argument '{name}'" in str(error)]
-            if refused:
-                del offered[refused[0]]
-                continue
-            if withheld := sorted(extras.keys() - offered.keys()):
-                error.add_note(f"One part of the optimiser refuses {', '.join(withheld)}, so no part is given them.")
-            raise
+            return optax.with_extra_args_support(optimizer).update(*arguments, **extras)
+        except (TypeError, ValueError) as error:
+            failures.append(error)
+    if len(set(map(str, failures))) > 1:
+        failures[0].add_note("An optimiser's parts must agree on their extra arguments. It failed with each set:")
+        for extras, failure in zip(offers, failures, strict=True):
+            failures[0].add_note(f"  with {', '.join(extras)}: {failure}")
+    raise failures[0]
 
 
 def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation | optax.MultiSteps) -> OptaxStep:
@@ -83,9 +82,9 @@ def optax_step(loss_fn: Loss, optimizer: optax.GradientTransformation | optax.Mu
             `joint_loss` does; or `(loss, metrics, new_model_state)`. `metrics` is a flat dict for the history.
             Bind large arrays with `jax.tree_util.Partial`: those in a closure are compiled in as constants.
         optimizer: Any optax optimiser. One that asks for `value`, `grad`, `value_fn`, `obj_fn` (as `sophia`
-            does) or `grad_fn` (as `sam` does) is given them. `sam` refuses the others, so it cannot be chained
-            with a part that needs one. `optax.lookahead` needs `step.init(optax.LookaheadParams.init_synced(params))`:
-            the loss then gets the fast parameters, and `evaluate` and the result get both.
+            does) or `grad_fn` (as `sam` does) is given them. A chain fails if one part refuses what another needs,
+            as `sam` and line searches refuse all but their own. For `optax.lookahead`, give `step.init` its
+            `optax.LookaheadParams`: the loss gets the fast ones, and `evaluate` and the result get both.
 
     >>> import optax
     >>> step = gs.optax_step(lambda x, model_state, key, batch: (x - 3) ** 2, optax.sgd(0.25))
