@@ -101,3 +101,9 @@ def test_halving_one_way_edges_can_be_switched_on_and_off():
     x = [[0.0], [1.0], [3.0]]
     assert gs.knn_graph(x, k=1, kernel=gs.binary_kernel, halve_one_way=True).weights.tolist() == [1, 0.5]
     np.testing.assert_allclose(gs.knn_graph(x, k=1, halve_one_way=False).weights, np.exp(-4), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("halve", "expected"), [(True, [1, 0.5]), (False, [1, 1])])
+def test_given_halve_one_way_a_wrapped_binary_kernel_agrees(halve, expected):
+    for kernel in (gs.binary_kernel, lambda scaled: gs.binary_kernel(scaled)):
+        assert gs.knn_graph([[0], [1], [3]], k=1, kernel=kernel, halve_one_way=halve).weights.tolist() == expected

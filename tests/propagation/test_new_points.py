@@ -75,6 +75,36 @@ def test_a_point_far_from_all_data_gets_finite_probabilities_and_gradients():
     assert (by_query.item(), by_bandwidth.item()) == pytest.approx((0.19661, -2 * 0.19661), abs=1e-4)
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_wrapped_gaussian_agrees_at_any_distance_and_a_compact_kernel_keeps_its_zeros(transform):
+    queries = np.array([[0.5], [12.3], [13.5], [100.0]], np.float32)
+
+    def extend(kernel):
+        return transform(lambda q: gs.extend_scores(PAIR, np.eye(2), q, bandwidth=1.0, kernel=kernel))(queries)
+
+    plain = extend(gs.gaussian_kernel)
+    np.testing.assert_allclose(plain, reference(PAIR, np.eye(2), queries, 1.0), rtol=1e-4, atol=1e-37)
+    np.testing.assert_array_equal(extend(lambda s: gs.gaussian_kernel(s)), plain)
+    assert gs.predict(extend(lambda s: jnp.maximum(1 - s, 0))).tolist() == [0, -1, -1, -1]
+    truncated = extend(lambda s: jnp.where(s < 140, gs.gaussian_kernel(s), 0))
+    assert truncated.tolist() == [[0.5, 0.5], [0, 1], [0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("height", [0.0, 10.0, 11.43, 20.0], ids=["near", "faint", "straddling", "underflowing"])
+def test_derivatives_by_what_a_kernel_closes_over_are_those_by_the_bandwidth(height):
+    def share(scale, bandwidth):
+        def kernel(scaled):
+            return scale[0] * jnp.exp(-scaled / (2 * scale[1] ** 2))
+
+        x = [[0.0, 0.0], [1.0, 0.0]]
+        return gs.extend_scores(x, np.eye(2), [[1.0, height]], bandwidth=bandwidth, kernel=kernel)[0, 1]
+
+    # The log-odds are 1/2σ² at any height.
+    by_scale, by_bandwidth = jax.grad(share, (0, 1))(jnp.ones(2), 1.0)
+    np.testing.assert_allclose([*by_scale, by_bandwidth], [0, -0.23500, -0.23500], atol=1e-3)
+    assert jax.hessian(share, 1)(jnp.ones(2), 1.0) == pytest.approx(0.64745, abs=1e-2)
+
+
 @pytest.mark.parametrize(
     ("scores", "query", "expected"),
     [([[0, 1e-19], [0, 0]], 100.0, 1), ([[-1, 1], [1, -1]], 0.5, 1), ([[0, 0], [0, 0]], 0.5, -1)],

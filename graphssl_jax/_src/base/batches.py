@@ -43,11 +43,18 @@ def even_batch_size(count: int, most: int, mesh: Mesh | None, threads: int = 1) 
 
 
 def map_batches(
-    function: Callable[[Any], Array], count: int, *, size: int, eager: bool, title: str, threads: int = 1
+    function: Callable[[Any], Array],
+    count: int,
+    *,
+    size: int,
+    eager: bool,
+    title: str,
+    progress: bool,
+    threads: int = 1,
 ) -> Array:
     """Returns `function(arange(count))`, by calls on `size` rows. The last row fills up the last batch.
 
-    The `eager` loop shows its progress and can be interrupted. The other can be traced.
+    The `eager` loop can show its `progress` and can be interrupted. The other can be traced.
     """
     starts = np.arange(0, count, size, dtype=np.int32)
 
@@ -59,7 +66,7 @@ def map_batches(
     if not eager:
         return lax.collapse(lax.map(batch, starts), 0, 2)[:count]
     parts = []
-    with progress_bar(title, count) as show:
+    with progress_bar(title, count, enabled=progress) as show:
         for part in _finished(batch, starts, threads):
             parts.append(part)
             show(min(len(parts) * size, count))

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 import rich.console
@@ -18,24 +17,18 @@ def progress_bar(description: str, total: int, *, enabled: bool = True) -> Itera
     # A notebook redraws a line as a terminal does, which spares us a dependency on its widgets.
     in_notebook = "ipykernel" in sys.modules
     console = rich.console.Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
+    if not (enabled and console.is_terminal):
+        yield lambda done: None
+        return
     bar = rich.progress.Progress(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-    task, is_wanted = bar.add_task(description, total=total), enabled and console.is_terminal
-    start = time.monotonic()
-
-    def show(done: int) -> None:
-        if is_wanted and time.monotonic() - start >= _DELAY_SECONDS:
-            bar.start()
-            bar.update(task, completed=done, refresh=True)
-
-    # A timer too, so that the bar does not wait for the end of a long first batch.
+    task = bar.add_task(description, total=total)
+    # Short work shows nothing, and a long first batch does not hold the bar back.
     timer = threading.Timer(_DELAY_SECONDS, bar.start)
-    if is_wanted:
-        timer.start()
+    timer.start()
     try:
-        yield show
+        yield lambda done: bar.update(task, completed=done, refresh=bar.live.is_started)
     finally:
-        if is_wanted:
-            timer.cancel()
-            timer.join()
+        timer.cancel()
+        timer.join()
         if bar.live.is_started:
             bar.stop()

@@ -31,6 +31,7 @@ def approximate_neighbors(
     metric: Metric = "euclidean",
     effort: float = 1.0,
     mesh: Mesh | None = None,
+    progress: bool = True,
 ) -> Neighbors:
     """Finds most of the nearest neighbours, in O((m + n)·√n·d) time.
 
@@ -48,6 +49,7 @@ def approximate_neighbors(
         metric: As in `nearest_neighbors`.
         effort: Trades time for recall: a query searches 10 · `effort` cells. Static under `jit`.
         mesh: Devices along one axis, which share out the queries. Each holds all the points.
+        progress: Whether a long search shows a bar, on a terminal or in a notebook.
 
     >>> found = gs.approximate_neighbors(jax.random.key(0), [[0.0], [1.0], [3.0]], k=1)
     >>> found.indices.tolist(), found.distances.tolist()
@@ -55,20 +57,19 @@ def approximate_neighbors(
     """
     checks.require_key(key)
     x, queries = distances.as_shifted_points(x, metric, queries)
-    num_queries = None if queries is None else len(queries)
-    k = as_neighbor_count(k, len(x), num_queries)
+    k = as_neighbor_count(k, x, queries)
     if not isinstance(effort, numbers.Real) or not 0 < effort < math.inf:
         raise ValueError(f"effort is {effort!r}, but it must be a positive number, and static under jit.")
-    plan = plan_search(len(x), num_queries, k, float(effort))
+    plan = plan_search(len(x), None if queries is None else len(queries), k, float(effort))
     if plan is None:
-        return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh)
+        return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh, progress=progress)
     key, x, queries = on_every_device((key, x, queries), mesh)
-    indices = _search(key, *distances.embedded(*lax.stop_gradient((x, queries)), metric), plan, mesh)
+    indices = _search(key, *distances.embedded(*lax.stop_gradient((x, queries)), metric), plan, mesh, progress)
     return measured(x, queries, indices, metric, refine=True)
 
 
-def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None) -> Array:
-    cells, probes = build_cells(key, x, queries, plan, mesh)
+def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None, progress: bool) -> Array:
+    cells, probes = build_cells(key, x, queries, plan, mesh, progress)
     eager = checks.is_concrete(cells, probes)
     threads = count_threads(probes)
     indices = map_batches(
@@ -77,6 +78,7 @@ def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None)
         size=even_batch_size(len(queries), plan.batch, mesh, threads),
         eager=eager,
         title="Finding neighbours",
+        progress=progress,
         threads=threads,
     )
     if eager and indices.is_fully_addressable and np.asarray(indices).max() < len(x):

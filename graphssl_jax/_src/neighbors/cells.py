@@ -43,7 +43,9 @@ class Cells:
     starts: Array
 
 
-def build_cells(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None) -> tuple[Cells, Array]:
+def build_cells(
+    key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None, progress: bool
+) -> tuple[Cells, Array]:
     """Returns the cells of `x`, and each query's nearest, `int32[m, num_probes]`."""
     shuffled, is_surplus, sample, centroids = _draw(key, x, queries, plan)
     threads = count_threads(sample)
@@ -56,6 +58,7 @@ def build_cells(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | N
             size=-(-plan.num_samples // threads),
             eager=checks.is_concrete(points, centroids),
             title="Assigning points to cells",
+            progress=progress,
             threads=threads,
         )
 

@@ -36,18 +36,17 @@ def complete_graph(
     >>> round(gs.complete_graph([[0.0], [2.0]], bandwidth=2.0).weights.item(), 4)
     0.6065
     """
-    kernels.require_kernel(kernel)
-    x, _ = distances.as_shifted_points(x, metric)
+    x, bandwidth, _ = kernels.checked_inputs(x, bandwidth, kernel, metric)
     checks.require_dense_size("complete_graph", len(x), "Use knn_graph")
-    scaled = _scaled_distances(x, kernels.as_bandwidth(bandwidth, x, metric), metric)
-    return kernels.checked_weights(_all_pairs_graph(kernels.apply_kernel(kernel, scaled), self_loops=False))
+    weights = kernels.apply_kernel(kernel, _scaled_among_all(x, bandwidth, metric))
+    return kernels.checked_weights(_all_pairs_graph(weights, self_loops=False))
 
 
 _all_pairs_graph = jax.jit(all_pairs_graph, static_argnames="self_loops")
 
 
 @functools.partial(jax.jit, static_argnames="metric")
-def _scaled_distances(x: Array, bandwidth: Array | None, metric: Metric) -> Array:
+def _scaled_among_all(x: Array, bandwidth: Array | None, metric: Metric) -> Array:
     def measure(points: Array, scale: Array) -> Array:
         if scale.ndim:
             # Centring first keeps the rounding of the scaled points small beside their distances.
@@ -57,9 +56,10 @@ def _scaled_distances(x: Array, bandwidth: Array | None, metric: Metric) -> Arra
         return distances.all_squared_distances(points * unit).clip(max=jnp.finfo(x.dtype).max) * (scale / unit) ** 2
 
     squared = kernels.scaled_distances(x, bandwidth, metric, measure)
-    if bandwidth is not None:
-        # The diagonal is dropped later, but a kernel with a pole at zero would leave NaN gradients there.
-        return jnp.where(jnp.eye(len(x), dtype=bool), 1, squared)
-    _, nearest = lax.top_k(jnp.where(squared > 0, -lax.stop_gradient(squared), -jnp.inf), min(_RIM_NEIGHBOR, len(x)))
-    rim = jnp.take_along_axis(squared, nearest, axis=1).max(axis=1, keepdims=True)
-    return jnp.where(jnp.eye(len(x), dtype=bool), 1, kernels.relative_to_rim(squared, rim))
+    if bandwidth is None:
+        closeness = jnp.where(squared > 0, -lax.stop_gradient(squared), -jnp.inf)
+        _, nearest = lax.top_k(closeness, min(_RIM_NEIGHBOR, len(x)))
+        rim = jnp.take_along_axis(squared, nearest, axis=1).max(axis=1, keepdims=True)
+        squared = kernels.relative_to_rim(squared, rim)
+    # The diagonal is dropped later, but a kernel with a pole at zero would leave NaN gradients there.
+    return jnp.where(jnp.eye(len(x), dtype=bool), 1, squared)

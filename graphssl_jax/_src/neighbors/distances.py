@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_rsqrt, take
+from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_rsqrt, safe_sqrt, take
 
 Metric = Literal["euclidean", "cosine"]
 
@@ -24,9 +24,8 @@ _HEADROOM = 2.0**24
 def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = None) -> Array:
     if metric not in ("euclidean", "cosine"):
         raise ValueError(f"metric is {metric!r}, but it must be 'euclidean' or 'cosine'.")
-    x = checks.as_finite(name, x)
     meaning = "a row of features for each point; write x[:, None] for a single feature"
-    checks.require_shape(name, x, (None, width), meaning if width is None else "rows with as many features as x")
+    x = checks.as_finite(name, x, (None, width), meaning if width is None else "rows with as many features as x")
     checks.as_size(f"the number of rows in {name}", len(x), maximum=checks.MAX_NODES)
     checks.as_size(f"the number of features in {name}", x.shape[1])
     return x
@@ -47,11 +46,15 @@ def as_shifted_points(x: ArrayLike, metric: Metric, queries: ArrayLike | None = 
     return narrow_x, narrow_queries
 
 
+def nearest_corner(points: np.ndarray) -> np.ndarray:
+    """Returns the end of each feature's range that is nearest to zero. As an origin, it makes no coordinate larger."""
+    return np.clip(np.zeros_like(points[0]), points.min(axis=0), points.max(axis=0))
+
+
 def _useful_shift(points: ArrayLike, dtype: np.dtype) -> np.ndarray | None:
     if not isinstance(points, np.ndarray) or points.itemsize <= dtype.itemsize:
         return None
-    # The end of each feature's range that is nearest to zero. Unlike the mean, it makes no coordinate larger.
-    shift = np.clip(np.zeros_like(points[0]), points.min(axis=0), points.max(axis=0))
+    shift = nearest_corner(points)
     blocks = np.array_split(points, 1 + points.size // BLOCK_SIZE)
     return shift if shift.any() and any((block.astype(dtype) != block).any() for block in blocks) else None
 
@@ -89,6 +92,11 @@ def safe_scale(*points: Array) -> Array:
     """Returns an exact factor that keeps squared distances from overflowing or underflowing."""
     unit = inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
     return jnp.minimum(unit * _HEADROOM, 1 / jnp.finfo(unit.dtype).tiny)
+
+
+def in_metric(squared: Array, scale: Array, metric: Metric) -> Array:
+    """Returns the metric's distances, given the squared ones of embedded points that were multiplied by `scale`."""
+    return safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2)
 
 
 def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int) -> Array:
@@ -137,5 +145,5 @@ def _all_squared_distances_jvp(primals: tuple[Array], tangents: tuple[Array]) ->
     # The derivative loses only first-order digits to cancellation, so a matrix product is safe here.
     (x,), (x_dot,) = primals, tangents
     centred = x - x.mean(axis=0)
-    half = (centred * x_dot).sum(axis=1) - jnp.matmul(centred, x_dot.T, precision="highest")
+    half = (centred * x_dot).sum(axis=1) - matmul(centred, x_dot.T)
     return all_squared_distances(x), 2 * (half + half.T)

@@ -17,12 +17,12 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.batches import even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_rows, pad_rows
-from graphssl_jax._src.base.numerics import safe_sqrt, take
+from graphssl_jax._src.base.numerics import matmul, take
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
 from graphssl_jax._src.neighbors.listed import Neighbors, as_neighbor_count
-from graphssl_jax._src.neighbors.refine import nearest_first, with_finders
+from graphssl_jax._src.neighbors.refine import refined
 
 _SPARE_CANDIDATES = 4
 _BLOCK_ROWS = 256
@@ -33,7 +33,13 @@ _SELECTION_WORK = 64
 
 
 def nearest_neighbors(
-    x: ArrayLike, *, k: int, queries: ArrayLike | None = None, metric: Metric = "euclidean", mesh: Mesh | None = None
+    x: ArrayLike,
+    *,
+    k: int,
+    queries: ArrayLike | None = None,
+    metric: Metric = "euclidean",
+    mesh: Mesh | None = None,
+    progress: bool = True,
 ) -> Neighbors:
     """Finds exact nearest neighbours, in O(m·n·d) time and without an m x n array.
 
@@ -46,40 +52,46 @@ def nearest_neighbors(
         queries: `[m, d]`. Left out, every point of `x` is a query and is never its own neighbour.
         metric: "euclidean", or "cosine" for 1 - cos. A zero vector is at right angles to the others.
         mesh: Devices along one axis, which share out the queries. Each holds all the points.
+        progress: Whether a long search shows a bar, on a terminal or in a notebook.
 
     >>> found = gs.nearest_neighbors([[0.0], [1.0], [3.0]], k=1)
     >>> found.indices.tolist(), found.distances.tolist()
     ([[1], [0], [1]], [[1.0], [1.0], [2.0]])
     """
     x, queries = distances.as_shifted_points(x, metric, queries)
-    k = as_neighbor_count(k, len(x), None if queries is None else len(queries))
+    k = as_neighbor_count(k, x, queries)
     x, queries = on_every_device((x, queries), mesh)
-    return (_nearest_neighbors if _is_long(x, queries) else _nearest_neighbors_at_once)(x, queries, k, metric, mesh)
+    if _is_long(x, queries):
+        return measured(x, queries, search(x, queries, k, metric, mesh, progress=progress), metric)
+    return _search_and_measure(x, queries, k, metric, mesh)
 
 
-def _nearest_neighbors(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Neighbors:
-    return measured(x, queries, search(*lax.stop_gradient((x, queries)), k, metric, mesh), metric)
-
-
-_nearest_neighbors_at_once = jax.jit(_nearest_neighbors, static_argnums=(2, 3, 4))
+@functools.partial(jax.jit, static_argnames=("k", "metric", "mesh"))
+def _search_and_measure(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Neighbors:
+    return measured(x, queries, search(x, queries, k, metric, mesh), metric)
 
 
 @functools.partial(jax.jit, static_argnames=("metric", "refine"))
 def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *, refine: bool = False) -> Neighbors:
     """Adds differentiable distances to a search's indices. `refine` uses them to mend and order approximate ones."""
-    is_self, k = queries is None, indices.shape[1]
+    is_self = queries is None
     x = distances.embed(x, metric)
     queries = x if queries is None else distances.embed(queries, metric)
     scale = distances.safe_scale(x, queries)
     squared = distances.listed_squared_distances(queries, x, indices, scale)
     if refine:
-        indices, squared = nearest_first(*(with_finders(indices, squared) if is_self else (indices, squared)), k)
-    return Neighbors(indices, safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2))
+        indices, squared = refined(indices, squared, is_self=is_self)
+    return Neighbors(indices, distances.in_metric(squared, scale, metric))
 
 
-def search(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None = None) -> Array:
+def search(
+    x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None = None, *, progress: bool = True
+) -> Array:
     """Returns the `k` nearest rows of `x` for each query, or for each row of `x` itself."""
-    return (_search if _is_long(x, queries) else _search_at_once)(x, queries, k, metric, mesh)
+    x, queries = lax.stop_gradient((x, queries))
+    if _is_long(x, queries):
+        return _search(x, queries, k, metric, mesh, progress)
+    return _search_at_once(x, queries, k, metric, mesh)
 
 
 def _is_long(x: Array, queries: Array | None) -> bool:
@@ -92,7 +104,9 @@ def _batch_rows(x: Array) -> int:
     return num_blocks * _BLOCK_ROWS * tuning().search_scale
 
 
-def _search(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Array:
+def _search(
+    x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None, progress: bool = False
+) -> Array:
     is_self = queries is None
     x, queries = distances.embedded(x, queries, metric)
     ranker = _ranker(x, queries, k + is_self)
@@ -103,6 +117,7 @@ def _search(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh 
         size=even_batch_size(len(queries), _batch_rows(x), mesh) if eager else len(queries),
         eager=eager,
         title="Finding neighbours",
+        progress=progress,
     )
 
 
@@ -145,7 +160,7 @@ def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: 
 
     def search_block(rows: Array) -> tuple[Array, Array]:
         block = (take(queries, rows) - ranker.centre) * ranker.scale
-        products = jnp.matmul(jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), ranker.matrix, precision="highest")
+        products = matmul(jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), ranker.matrix)
         closeness, candidates = _largest(products, num_candidates, group_size)
         indices, kth = by_differences(rows, candidates)
         norms = (block**2).sum(axis=1)

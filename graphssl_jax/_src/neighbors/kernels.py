@@ -1,8 +1,11 @@
 """From distances to edge weights."""
 
+import functools
 import warnings
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,13 +24,18 @@ Kernel = Callable[[Array], Array]
 RIM = 8.0
 
 
+def log_gaussian(scaled: Any) -> Any:
+    """For NumPy and JAX arrays alike."""
+    return -scaled / 2
+
+
 def gaussian_kernel(scaled: Array) -> Array:
     """Returns exp(-d²/2σ²), given `scaled` = (d/σ)². A kernel of your own takes the same argument.
 
     >>> round(float(gs.gaussian_kernel(jnp.array(2.0))), 4)
     0.3679
     """
-    return jnp.exp(-scaled / 2)
+    return jnp.exp(log_gaussian(scaled))
 
 
 def binary_kernel(scaled: Array) -> Array:
@@ -39,24 +47,25 @@ def binary_kernel(scaled: Array) -> Array:
     return jnp.ones_like(scaled)
 
 
-def require_kernel(kernel: Kernel) -> None:
+def checked_inputs(
+    x: ArrayLike, bandwidth: ArrayLike | None, kernel: Kernel, metric: Metric, queries: ArrayLike | None = None
+) -> tuple[Array, Array | None, Array | None]:
+    """Checks the arguments of a function that weighs pairs of points. Returns `x`, `bandwidth` and `queries`."""
     if not callable(kernel):
         raise TypeError(
             f"kernel is {kernel!r}, but must be a function of (d/σ)²: gaussian_kernel (the RBF), "
             "binary_kernel, or your own."
         )
-
-
-def as_bandwidth(bandwidth: ArrayLike | None, x: Array, metric: Metric) -> Array | None:
+    x, queries = distances.as_shifted_points(x, metric, queries)
     if bandwidth is None:
-        return None
+        return x, None, queries
     bandwidth = checks.as_float("bandwidth", bandwidth)
     if bandwidth.ndim and metric != "euclidean":
         raise ValueError("A bandwidth for each feature needs metric='euclidean'. For cosine, scale x itself.")
     if bandwidth.ndim:
         checks.require_shape("bandwidth", bandwidth, x.shape[1:], "one number, or one for each feature")
     checks.require_positive("bandwidth", bandwidth)
-    return bandwidth.astype(x.dtype)
+    return x, bandwidth.astype(x.dtype), queries
 
 
 def scaled_distances(
@@ -71,9 +80,26 @@ def scaled_distances(
         bandwidth = bandwidth * jnp.where(bandwidth > 0, 1, jnp.nan)
     if metric == "euclidean":
         scale = distances.safe_scale(x) if bandwidth is None else safe_divide(1.0, bandwidth)
-        return jnp.minimum(measure(x, scale), jnp.finfo(x.dtype).max)
-    cosine = measure(distances.embed(x, metric), jnp.ones((), x.dtype)) / 2
-    return (cosine if bandwidth is None else cosine / bandwidth) ** 2
+        squared = measure(x, scale)
+    else:
+        cosine = measure(distances.embed(x, metric), jnp.ones((), x.dtype)) / 2
+        squared = (cosine if bandwidth is None else cosine / bandwidth) ** 2
+    return jnp.minimum(squared, jnp.finfo(x.dtype).max)
+
+
+@functools.partial(jax.jit, static_argnames="metric")
+def scaled_to_listed(x: Array, queries: Array | None, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
+    """Returns (d/σ)² from each query, or each point, to the rows of `x` that it lists. Other entries are missing."""
+
+    def measure(points: Array, scale: Array) -> Array:
+        return distances.listed_squared_distances(points[-len(indices) :], points[: len(x)], indices, scale)
+
+    squared = scaled_distances(x if queries is None else jnp.concatenate([x, queries]), bandwidth, metric, measure)
+    listed = (indices >= 0) & (indices < len(x))
+    if bandwidth is None:
+        squared = relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
+    # Keeps missing neighbours away from any pole that the kernel has at zero.
+    return jnp.where(listed, squared, 1)
 
 
 def relative_to_rim(squared: Array, rim: Array) -> Array:
@@ -84,8 +110,7 @@ def relative_to_rim(squared: Array, rim: Array) -> Array:
 
 
 def apply_kernel(kernel: Kernel, scaled: Array) -> Array:
-    weights = checks.as_float("the kernel's result", kernel(scaled), scaled.shape, "a kernel works elementwise")
-    return weights
+    return checks.as_float("the kernel's result", kernel(scaled), scaled.shape, "a kernel works elementwise")
 
 
 def checked_weights(graph: Graph) -> Graph:

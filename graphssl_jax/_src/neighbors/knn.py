@@ -1,18 +1,15 @@
 """k-nearest-neighbour graphs."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.edges import merged_graph
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.neighbors import distances, kernels
+from graphssl_jax._src.neighbors import kernels
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import search
 from graphssl_jax._src.neighbors.kernels import Kernel, binary_kernel, gaussian_kernel
@@ -33,6 +30,7 @@ def knn_graph(
     mutual: bool = False,
     halve_one_way: bool | None = None,
     neighbors: Neighbors | ArrayLike | None = None,
+    progress: bool = True,
 ) -> Graph:
     """Joins each point to its `k` nearest, in an undirected graph without self-loops.
 
@@ -50,25 +48,25 @@ def knn_graph(
         mutual: Keep an edge only if each end lists the other, rather than either.
         halve_one_way: Whether an edge that only one end lists gets half the kernel's weight, so that
             A = (W + Wᵀ)/2. Left out, true if each point has its own bandwidth: that is, without
-            `bandwidth`, for any kernel but `binary_kernel`, which uses none.
+            `bandwidth`, for any kernel but `binary_kernel`, which uses none. A function that wraps
+            `binary_kernel` is another kernel, so give this argument for the two to agree.
         neighbors: An earlier search, or its `int[n, k]` indices. Distances still come from `x`.
             Entries of -1, repeats, and a point listed as its own neighbour, are skipped.
+        progress: Whether a long search shows a bar, on a terminal or in a notebook.
 
     >>> graph = gs.knn_graph([[0.0], [1.0], [3.0]], k=1, kernel=gs.binary_kernel)
     >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
     ([0, 1], [1, 2], [1.0, 1.0])
     """
-    kernels.require_kernel(kernel)
-    x, _ = distances.as_shifted_points(x, metric)
-    bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
+    x, bandwidth, _ = kernels.checked_inputs(x, bandwidth, kernel, metric)
     if neighbors is None:
-        k = as_neighbor_count(10 if k is None else k, len(x), None)
-        indices = search(lax.stop_gradient(x), None, k, metric)
+        k = as_neighbor_count(10 if k is None else k, x, None)
+        indices = search(x, None, k, metric, progress=progress)
     else:
         indices, k = as_indices(neighbors, len(x), len(x), k)
         checks.require_edge_count("n * k, the number of edges,", len(x) * k, "Lower k")
         indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
-    weights = kernels.apply_kernel(kernel, _scaled_distances(x, indices, bandwidth, metric))
+    weights = kernels.apply_kernel(kernel, kernels.scaled_to_listed(x, None, indices, bandwidth, metric))
     if halve_one_way is None:
         halve_one_way = bandwidth is None and kernel is not binary_kernel
     senders, receivers, first = _listed_edges(indices)
@@ -102,15 +100,3 @@ def _listed_edges(indices: Any) -> tuple[Any, Any, np.ndarray | None]:
         repeats, ranks = np.divmod(np.flatnonzero(np.take(indices, others, axis=0) == (places // k)[:, None]), k)
         first[places[repeats]] = others[repeats] * k + ranks
     return np.minimum(owners, indices).ravel(), np.maximum(owners, indices).ravel(), first
-
-
-@functools.partial(jax.jit, static_argnames="metric")
-def _scaled_distances(x: Array, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
-    squared = kernels.scaled_distances(
-        x, bandwidth, metric, lambda points, scale: distances.listed_squared_distances(points, points, indices, scale)
-    )
-    listed = indices < len(x)
-    if bandwidth is None:
-        squared = kernels.relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
-    # Keeps missing neighbours away from any pole that the kernel has at zero.
-    return jnp.where(listed, squared, 1)

@@ -25,15 +25,15 @@ class Neighbors:
     distances: Array
 
 
-def as_neighbor_count(k: int, num_points: int, num_queries: int | None) -> int:
+def as_neighbor_count(k: int, x: Array, queries: Array | None) -> int:
     """Checks `k` for a search, in which no queries means that each point looks for the others."""
-    k, available = checks.as_size("k", k), num_points - (num_queries is None)
+    k, available = checks.as_size("k", k), len(x) - (queries is None)
     if k > available:
         raise ValueError(
-            f"k is {k}, but with {num_points} points a query has only {available} neighbours. "
+            f"k is {k}, but with {len(x)} points a query has only {available} neighbours. "
             "Lower k, or use complete_graph."
         )
-    count = k * (num_points if num_queries is None else num_queries)
+    count = k * len(x if queries is None else queries)
     remedy = "Lower k, or call nearest_neighbors on a part of the queries at a time"
     checks.require_edge_count("k for each query, the number of edges,", count, remedy)
     return k
@@ -46,10 +46,9 @@ def as_indices(
     indices: Any = neighbors.indices if isinstance(neighbors, Neighbors) else neighbors
     if spans_processes(indices):
         indices = np.asarray(replicate(indices, indices.sharding.mesh))
-    indices = checks.as_array(indices)
-    checks.require_shape("neighbors", indices, (num_rows, None), f"a row of neighbours for each {row}")
-    k = checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
-    return checks.as_ids("neighbors", indices, start=-1, stop=num_points), k
+    meaning = f"a row of neighbours for each {row}"
+    indices = checks.as_ids("neighbors", indices, (num_rows, None), meaning, start=-1, stop=num_points)
+    return indices, checks.as_size("k", indices.shape[1] if k is None else k, maximum=indices.shape[1])
 
 
 def usable_indices(indices: Any, owners: Any, num_points: int, k: int) -> Any:

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import safe_sqrt, take
+from graphssl_jax._src.base.numerics import matmul, take
+from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.graph.graph import Graph, assemble
 from graphssl_jax._src.neighbors import distances, kernels
 from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
@@ -29,6 +30,7 @@ def radius_graph(
     kernel: Kernel = gaussian_kernel,
     metric: Metric = "euclidean",
     max_neighbors: int | None = None,
+    progress: bool = True,
 ) -> Graph:
     """Joins all pairs of points at most `radius` apart, without self-loops.
 
@@ -44,34 +46,36 @@ def radius_graph(
         max_neighbors: The room for each node, needed under `jit` and `vmap`. A node with more
             neighbours raises an error or, when traced, sets the graph's `overflow`. Left out, the
             limit is 50 million edges in all.
+        progress: Whether a long search shows a bar, on a terminal or in a notebook.
 
     >>> graph = gs.radius_graph([[0.0], [0.0], [3.0]], radius=1.0)
     >>> graph.senders.tolist(), graph.receivers.tolist(), graph.weights.tolist()
     ([0], [1], [1.0])
     """
-    kernels.require_kernel(kernel)
-    x, _ = distances.as_shifted_points(x, metric)
+    x, bandwidth, _ = kernels.checked_inputs(x, bandwidth, kernel, metric)
     radius = checks.as_float("radius", radius, (), "one number").astype(x.dtype)
     checks.require_positive("radius", radius)
-    bandwidth = radius / kernels.RIM**0.5 if bandwidth is None else kernels.as_bandwidth(bandwidth, x, metric)
+    bandwidth = radius / kernels.RIM**0.5 if bandwidth is None else bandwidth
     fixed_x, fixed_radius = lax.stop_gradient((x, radius))
     if max_neighbors is not None and len(x) > 1:
         room = checks.as_size("max_neighbors", max_neighbors)
-        senders, receivers, overflow = _capped_pairs(fixed_x, fixed_radius, metric, room)
+        senders, receivers, overflow = _capped_pairs(fixed_x, fixed_radius, metric, room, progress)
     elif checks.is_concrete(fixed_x, fixed_radius) or len(x) == 1:
-        senders, receivers, overflow = *_all_pairs(fixed_x, fixed_radius, metric), jnp.array(False)
+        senders, receivers, overflow = *_all_pairs(fixed_x, fixed_radius, metric, progress), jnp.array(False)
     else:
         raise ValueError("Under jit or vmap, radius_graph needs max_neighbors= to fix the graph's size.")
-    weights = kernels.apply_kernel(kernel, _scaled_distances(x, senders, receivers, bandwidth, metric))
+    weights = kernels.apply_kernel(kernel, _scaled_along_edges(x, senders, receivers, bandwidth, metric))
     weights = jnp.where(senders < len(x), weights, 0)
     graph = assemble(senders, receivers, weights, num_nodes=len(x), directed=False, fitted=True)
     return kernels.checked_weights(dataclasses.replace(graph, overflow=overflow))
 
 
-def _capped_pairs(x: Array, radius: Array, metric: Metric, room: int) -> tuple[ArrayLike, ArrayLike, Array]:
+def _capped_pairs(
+    x: Array, radius: Array, metric: Metric, room: int, progress: bool
+) -> tuple[ArrayLike, ArrayLike, Array]:
     size = len(x)
     checks.require_edge_count("n * max_neighbors, the number of edges,", size * min(room, size), "Lower max_neighbors")
-    found = nearest_neighbors(x, k=min(room + 1, size - 1), metric=metric)
+    found = nearest_neighbors(x, k=min(room + 1, size - 1), metric=metric, progress=progress)
     # A traced NaN cannot be refused. Keeping its edges lets it show in the weights.
     within = ~(found.distances > radius)
     overflow = within[:, room:].any()
@@ -87,22 +91,24 @@ def _capped_pairs(x: Array, radius: Array, metric: Metric, room: int) -> tuple[A
     return np.asarray(senders)[np.asarray(kept)], np.asarray(receivers)[np.asarray(kept)], overflow
 
 
-def _all_pairs(x: Array, radius: Array, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+def _all_pairs(x: Array, radius: Array, metric: Metric, progress: bool) -> tuple[np.ndarray, np.ndarray]:
     size = len(x)
     pairs, total = [np.zeros((2, 0), np.int32)], 0
     points = distances.embed(x, metric)
     rows = min(size, max(BLOCK_SIZE // size, 64))
-    for start in range(0, size - 1, rows):
-        senders, receivers = np.nonzero(np.asarray(_maybe_within(points, start, radius, rows, metric)))
-        candidates = np.stack([senders + start, receivers]).astype(np.int32)
-        # Padding to a power of two bounds the number of compilations.
-        padded = np.pad(candidates, ((0, 0), (0, (1 << max(len(senders), 1024).bit_length()) - len(senders))))
-        pairs.append(candidates[:, np.asarray(_within(points, *padded, radius, metric))[: len(senders)]])
-        total += pairs[-1].shape[1]
-        if total > MAX_UNCAPPED_EDGES:
-            raise ValueError(
-                f"radius is {radius}, which joins over {MAX_UNCAPPED_EDGES:,} pairs. Lower it, or use knn_graph."
-            )
+    with progress_bar("Finding neighbours", size, enabled=progress) as show:
+        for start in range(0, size - 1, rows):
+            senders, receivers = np.nonzero(np.asarray(_maybe_within(points, start, radius, rows, metric)))
+            candidates = np.stack([senders + start, receivers]).astype(np.int32)
+            # Padding to a power of two bounds the number of compilations.
+            padded = np.pad(candidates, ((0, 0), (0, (1 << max(len(senders), 1024).bit_length()) - len(senders))))
+            pairs.append(candidates[:, np.asarray(_within(points, *padded, radius, metric))[: len(senders)]])
+            total += pairs[-1].shape[1]
+            if total > MAX_UNCAPPED_EDGES:
+                raise ValueError(
+                    f"radius is {radius}, which joins over {MAX_UNCAPPED_EDGES:,} pairs. Lower it, or use knn_graph."
+                )
+            show(min(start + rows, size))
     senders, receivers = np.concatenate(pairs, axis=1)
     return senders, receivers
 
@@ -114,7 +120,7 @@ def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metri
     centred = (points - points.mean(axis=0)) * scale
     rows = start + jnp.arange(num_rows)
     norms = (centred**2).sum(axis=1)
-    squared = norms[rows, None] + norms - 2 * jnp.matmul(centred[rows], centred.T, precision="highest")
+    squared = norms[rows, None] + norms - 2 * matmul(centred[rows], centred.T)
     limit = (radius * scale) ** 2 if metric == "euclidean" else 2 * radius * scale**2
     limit += distances.rounding_bound(norms[rows], limit, points.shape[1])
     return (squared <= limit[:, None]) & (rows[:, None] < jnp.arange(len(points)))
@@ -123,11 +129,10 @@ def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metri
 @functools.partial(jax.jit, static_argnames="metric")
 def _within(points: Array, senders: Array, receivers: Array, radius: Array, metric: Metric) -> Array:
     scale = distances.safe_scale(points)
-    squared = _pair_distances(points, senders, receivers, scale)
-    return (safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2)) <= radius
+    return distances.in_metric(_pair_distances(senders, receivers, points, scale), scale, metric) <= radius
 
 
-def _pair_distances(points: Array, senders: Array, receivers: Array, scale: Array) -> Array:
+def _pair_distances(senders: Array, receivers: Array, points: Array, scale: Array) -> Array:
     @jax.checkpoint
     def block(ends: Array) -> Array:
         return (((take(points, ends[0]) - take(points, ends[1])) * scale) ** 2).sum(axis=1)
@@ -138,9 +143,7 @@ def _pair_distances(points: Array, senders: Array, receivers: Array, scale: Arra
 
 
 @functools.partial(jax.jit, static_argnames="metric")
-def _scaled_distances(x: Array, senders: Array, receivers: Array, bandwidth: Array, metric: Metric) -> Array:
-    scaled = kernels.scaled_distances(
-        x, bandwidth, metric, lambda points, scale: _pair_distances(points, senders, receivers, scale)
-    )
+def _scaled_along_edges(x: Array, senders: Array, receivers: Array, bandwidth: Array, metric: Metric) -> Array:
+    scaled = kernels.scaled_distances(x, bandwidth, metric, functools.partial(_pair_distances, senders, receivers))
     # Keeps padding away from any pole that the kernel has at zero.
     return jnp.where(senders < len(x), scaled, 1)

@@ -54,7 +54,7 @@ def estimate_recall(
     checks.require_key(key)
     x, queries = distances.as_shifted_points(x, metric, queries)
     indices, k = as_indices(neighbors, len(x), len(x if queries is None else queries), k)
-    k = as_neighbor_count(k, len(x), None if queries is None else len(queries))
+    k = as_neighbor_count(k, x, queries)
     num_samples = min(checks.as_size("num_samples", num_samples), len(indices))
     return _estimate_recall(key, *lax.stop_gradient((x, queries)), indices, k, metric, num_samples)
 

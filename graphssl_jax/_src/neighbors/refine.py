@@ -6,14 +6,17 @@ from jax import Array, lax
 from graphssl_jax._src.base.numerics import take
 
 
-def nearest_first(indices: Array, squared: Array, k: int) -> tuple[Array, Array]:
-    """Returns each row's `k` nearest entries, and their squared distances, in order."""
+def refined(indices: Array, squared: Array, *, is_self: bool) -> tuple[Array, Array]:
+    """Returns the nearest points that are known for each query, in order, and their squared distances."""
+    k = indices.shape[1]
+    if is_self:
+        indices, squared = _with_finders(indices, squared)
     _, places = lax.top_k(-lax.stop_gradient(squared), k)
     indices, squared = (jnp.take_along_axis(values, places, axis=1, mode="clip") for values in (indices, squared))
     return indices, squared
 
 
-def with_finders(indices: Array, squared: Array) -> tuple[Array, Array]:
+def _with_finders(indices: Array, squared: Array) -> tuple[Array, Array]:
     """Widens each row by the points that found it, but that it missed. Empty places are infinitely far.
 
     Cells hide a pair from one of its ends far more often than from both, so this mends a third of the misses.

@@ -1,19 +1,18 @@
 """Scores for points that arrive after a solve (Delalleau, Bengio and Le Roux, 2005)."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide, take
 from graphssl_jax._src.graph.graph import require_weights
-from graphssl_jax._src.neighbors import distances, kernels
+from graphssl_jax._src.neighbors import kernels
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import search
-from graphssl_jax._src.neighbors.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.neighbors.kernels import Kernel, gaussian_kernel, log_gaussian
 from graphssl_jax._src.neighbors.listed import Neighbors, as_indices
 from graphssl_jax._src.propagation.scores import refuse_whole_result
 
@@ -28,6 +27,7 @@ def extend_scores(
     kernel: Kernel = gaussian_kernel,
     metric: Metric = "euclidean",
     neighbors: Neighbors | ArrayLike | None = None,
+    progress: bool = True,
 ) -> Array:
     """Scores new points without solving again: f(q) = Σⱼ wⱼFⱼ / Σⱼ wⱼ, over the `k` nearest points of `x`.
 
@@ -42,10 +42,12 @@ def extend_scores(
         k: Left out, 10, or all of `neighbors`, or all of `x` if that has fewer.
         bandwidth: σ, one number or `float[d]`. Left out, each query has σ² = r²/8, with r the distance
             to its k-th neighbour, as in `knn_graph`.
-        kernel: Maps (d/σ)² to a weight, elementwise.
+        kernel: Maps (d/σ)² to a weight, elementwise. One that has the Gaussian's values, for as far as
+            they do not underflow, is continued beyond that as an exponential.
         metric: As in `nearest_neighbors`.
         neighbors: An earlier search of `x` for `queries`, or its `int[m, k]` indices. Distances still
             come from the points. Entries of -1 are skipped.
+        progress: Whether a long search shows a bar, on a terminal or in a notebook.
 
     Returns:
         `float[m, C]`. A row is zero only if no neighbour has both a weight and a score.
@@ -54,42 +56,60 @@ def extend_scores(
     >>> scores.round(3).tolist()
     [[0.5, 0.5], [0.0, 1.0]]
     """
-    kernels.require_kernel(kernel)
-    x, queries = distances.as_shifted_points(x, metric, checks.as_array(queries))
-    bandwidth = kernels.as_bandwidth(bandwidth, x, metric)
+    x, bandwidth, queries = kernels.checked_inputs(x, bandwidth, kernel, metric, checks.as_array(queries))
     refuse_whole_result("scores", scores)
     scores = checks.as_finite("scores", scores, (len(x), None), "a row for each row of x")
     checks.as_size("the number of columns in scores", scores.shape[1])
     if neighbors is None:
         k = checks.as_size("k", min(10, len(x)) if k is None else k, maximum=len(x))
-        indices = search(*lax.stop_gradient((x, queries)), k, metric)
+        indices = search(x, queries, k, metric, progress=progress)
     else:
         indices, k = as_indices(neighbors, len(x), len(queries), k, row="row of queries")
         indices = indices[:, :k]
-    scaled = _scaled_distances(x, queries, indices, bandwidth, metric)
-    return _weighted_mean(scores, indices, -scaled / 2 if kernel is gaussian_kernel else _log_weights(kernel, scaled))
-
-
-@functools.partial(jax.jit, static_argnames="metric")
-def _scaled_distances(x: Array, queries: Array, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
-    def measure(points: Array, scale: Array) -> Array:
-        return distances.listed_squared_distances(points[len(x) :], points[: len(x)], indices, scale)
-
-    squared = kernels.scaled_distances(jnp.concatenate([x, queries]), bandwidth, metric, measure)
-    squared = jnp.minimum(squared, jnp.finfo(squared.dtype).max)
-    if bandwidth is None:
-        squared = kernels.relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=indices >= 0, initial=0))
-    return jnp.where(indices >= 0, squared, 1)
-
-
-def _log_weights(kernel: Kernel, scaled: Array) -> Array:
+    scaled = kernels.scaled_to_listed(x, queries, indices, bandwidth, metric)
     weights = kernels.apply_kernel(kernel, scaled)
     require_weights("the kernel's weights", weights)
-    return jnp.where(weights == 0, -jnp.inf, jnp.log(jnp.where(weights == 0, 1, weights)))
+    probed = None
+    if bandwidth is not None and (not checks.is_concrete(scaled) or _is_far(np.asarray(scaled)).any()):
+        # Zeros alone do not tell the Gaussian from a compact kernel.
+        probed = [kernel(jnp.asarray(np.full((1, 1), probe, scaled.dtype))) for probe in _probes(scaled)]
+    return _weighted_mean(scores, indices, scaled, weights, probed)
+
+
+def _probes(scaled: Array | np.ndarray) -> tuple[float, float, float]:
+    """Returns two small (d/σ)², a unit apart, and one at which the Gaussian is about to underflow."""
+    return 1.0, 2.0, -2 * float(np.log(4 * np.finfo(scaled.dtype).tiny))
+
+
+def _is_far(scaled: Array | np.ndarray) -> Array | np.ndarray:
+    """Marks where the Gaussian is too small for a gradient to be divided by it."""
+    return scaled > 0.75 * _probes(scaled)[-1]
+
+
+def _log(weights: Array) -> Array:
+    """A logarithm with no gradient at zero, whose second derivative does not square a tiny weight."""
+    safe = jnp.where(weights == 0, 1, weights)
+    fixed = lax.stop_gradient(safe)
+    return jnp.where(weights == 0, -jnp.inf, jnp.log(fixed) + jnp.log(safe / fixed))
+
+
+def _log_weights(scaled: Array, weights: Array, probed: list[Array] | None) -> Array:
+    """Returns log(weights), but the Gaussian's own logarithm far out, if the kernel has that function's values."""
+    if probed is None:
+        return _log(weights)
+    is_tail = _is_far(scaled)
+    for place, value in zip((scaled, *_probes(scaled)), (weights, *probed), strict=True):
+        is_tail &= jnp.isclose(value, jnp.exp(log_gaussian(place)), rtol=1e-4, atol=jnp.finfo(scaled.dtype).tiny)
+    # These are zero, but carry the derivatives by a height or a width that the kernel closes over.
+    logs = [_log(jnp.where(is_tail, value, 1)) for value in probed[:2]]
+    at_one, at_two = (log - lax.stop_gradient(log) for log in logs)
+    tail = log_gaussian(scaled) + at_one + (at_two - at_one) * (scaled - 1)
+    return jnp.where(is_tail, tail, _log(jnp.where(is_tail, 1, weights)))
 
 
 @jax.jit
-def _weighted_mean(scores: Array, indices: Array, log_weights: Array) -> Array:
+def _weighted_mean(scores: Array, indices: Array, scaled: Array, weights: Array, probed: list[Array] | None) -> Array:
+    log_weights = _log_weights(scaled, weights, probed)
     joined = (indices >= 0) & (log_weights != -jnp.inf)
     log_weights = jnp.where(joined, log_weights, jnp.finfo(log_weights.dtype).min)
     shares = jnp.where(joined, jax.nn.softmax(log_weights), 0)
