@@ -22,6 +22,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import graphssl_jax as gs
 from graphssl_jax._src.sklearn import neighbors as estimator_neighbors
+from graphssl_jax._src.sklearn import solves
 from graphssl_jax.sklearn import LabelPropagation, LabelSpreading, PoissonLearning
 from tests.propagation import reference
 
@@ -256,3 +257,46 @@ def test_without_scikit_learn_the_import_names_the_install_command(monkeypatch):
 def test_score_takes_strings_beside_minus_one():
     x, y = np.array([[0.0], [0.1], [1.0], [1.1]]), np.array(["a", -1, "b", "b"], object)
     assert LabelSpreading().fit(x, y).score(x, y) == 0.75
+
+
+@pytest.mark.filterwarnings("ignore:No label reaches")
+@pytest.mark.parametrize("model", ALL, ids=repr)
+def test_a_pickle_holds_only_public_names_and_fields(model):
+    x, y, _, new = blobs()
+    # No label reaches the far copy, so a search that is made anew must leave it out.
+    x, y, new = np.concatenate([x, x + 100]), np.append(y, np.full_like(y, -1)), np.concatenate([new, new + 100])
+    expected = model.fit(x, y).predict_proba(new)
+    assert not model.reached_.all()
+    stored = pickle.dumps(model)
+    assert b"_src" not in stored
+    restored = pickle.loads(stored)
+    assert not [name for name in vars(restored) if name.startswith("_")]
+    np.testing.assert_array_equal(restored.predict_proba(new), expected)
+    assert b"_src" not in pickle.dumps(restored)
+
+
+@pytest.mark.parametrize("model", [*ALL, LabelSpreading(lopsided_sparse_kernel)], ids=repr)
+def test_beside_a_tpu_only_the_cpu_gets_float64(model, monkeypatch):
+    x, y, _, _ = blobs()
+    x, places = np.tile(x, 8) / 8, []
+
+    def recording(function):
+        def record(*args, **options):
+            places.append((jax.enable_x64.value, jax.default_device.value))
+            return function(*args, **options)
+
+        return record
+
+    monkeypatch.setattr(estimator_neighbors, "_MIN_WORK_TO_COMPILE", 0)
+    expected = model.fit(x, y).label_distributions_
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr(estimator_neighbors, "nearest_neighbors", recording(gs.nearest_neighbors))
+    for name in ("assemble", "_propagate", "_iterate"):
+        monkeypatch.setattr(solves, name, recording(getattr(solves, name)))
+    np.testing.assert_allclose(model.fit(x, y).label_distributions_, expected, atol=1e-6)
+    assert set(places) - {(False, None)} == {(True, jax.devices("cpu")[0])}
+
+
+def test_the_search_on_the_default_device_holds_no_64_bit_numbers():
+    search = jax.jit(lambda x: gs.nearest_neighbors(x, k=7)).trace(blobs()[0])
+    assert "f64" not in search.lower(lowering_platforms=("tpu",)).as_text()

@@ -33,21 +33,17 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
     """Labels the points that it is fitted on, and new points from those."""
 
-    n_neighbors: int
     max_iter: int
-    n_jobs: int | None
+    # The search that a fit leaves for new points. A pickle does not hold it.
+    _neighbors: NeighborKernel | None = None
 
     @abc.abstractmethod
     def _solve(self, targets: np.ndarray) -> Solved:
-        """Propagates over `X_`."""
+        """Propagates over `X_`, to scores that are not negative."""
 
     @abc.abstractmethod
-    def _distributions(self, scores: np.ndarray) -> np.ndarray:
-        """Turns the scores of the reached points into probabilities."""
-
-    @abc.abstractmethod
-    def _votes(self, X: Any) -> np.ndarray:
-        """Returns a weighted sum of the reached points' distributions for each new point."""
+    def _neighbor_kernel(self) -> NeighborKernel:
+        """Returns a new search of `X_`."""
 
     def _how_to_connect(self) -> str:
         return "Raise n_neighbors"
@@ -59,17 +55,16 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
                 raise ValueError(f"{name} is {value!r}, but it must be {_RULES[name][1]}.")
         self.X_, y = validate_data(self, X, y, accept_sparse=["csr", "csc"])
         self.classes_, targets = _encode(y)
-        self._neighbors: Any = None
+        self._neighbors = None
         scores, num_steps, converged = self._solve(targets)
 
         self.n_iter_ = max(num_steps, 1)
         # A solve that was stopped at once has not even reached the labelled points.
         scores = np.where(scores.any(axis=1, keepdims=True), scores, targets)
         self.reached_: np.ndarray = np.asarray(scores.any(axis=1))
-        self.label_distributions_ = np.full(scores.shape, 1 / len(self.classes_))
-        self.label_distributions_[self.reached_] = self._distributions(scores[self.reached_])
+        self.label_distributions_ = _shares(scores)
         self.transduction_ = self._best_classes(scores)
-        if self._neighbors is not None and not self.reached_.all():
+        if self._neighbors is not None:
             # New points look only among those that have a class.
             self._neighbors.keep_only(self.reached_)
         if not converged:
@@ -87,21 +82,22 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Returns `float[m, C]`: the mean of `label_distributions_` around each row of `X`, by the kernel."""
-        votes = self._checked_votes(X)
-        votes[~votes.any(axis=1)] = 1
-        return votes / votes.sum(axis=1, keepdims=True)
+        return _shares(self._checked_votes(X))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Returns the accuracy of `predict(X)`. A -1 on either side is a miss."""
         # scikit-learn's metrics cannot sort -1 among strings.
         truth, predicted = column_or_1d(y), self.predict(X)
         check_consistent_length(truth, predicted, sample_weight)
-        return float(
-            np.average(
-                (predicted == truth) & (truth != -1),
-                weights=np.asarray(sample_weight) if sample_weight is not None else None,
-            )
-        )
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        return float(np.average((predicted == truth) & (truth != -1), weights=weights))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _without_search(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release's pickles hold a search.
+        super().__setstate__(_without_search(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -126,15 +122,28 @@ class GraphClassifier(ClassifierMixin, BaseEstimator, abc.ABC):
             message = f"No label reaches {(~reached).sum()} of {len(reached)} points, which get -1"
             warnings.warn(f"{message}. {self._how_to_connect()}.", RuntimeWarning, stacklevel=3)
 
-    def _neighbor_graph(self, metric: Any, *, gaussian: bool) -> Any:
-        self._neighbors = NeighborKernel(
-            self.X_, self.n_neighbors, metric=metric, gaussian=gaussian, n_jobs=self.n_jobs
-        )
+    def _neighbor_graph(self) -> Any:
+        self._neighbors = self._neighbor_kernel()
         weights = self._neighbors.among_points()
         return (weights + weights.T) / 2
 
-    def _neighbor_votes(self, X: Any) -> np.ndarray:
+    def _votes(self, X: Any) -> np.ndarray:
+        """Returns a weighted sum of the reached points' distributions for each new point."""
+        if self._neighbors is None:
+            neighbors = self._neighbor_kernel()
+            neighbors.keep_only(self.reached_)
+            self._neighbors = neighbors  # only now, as another thread may be predicting
         return self._neighbors.around(X) @ self.label_distributions_[self.reached_]
+
+
+def _without_search(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in state.items() if name != "_neighbors"}
+
+
+def _shares(scores: np.ndarray) -> np.ndarray:
+    """Divides each row by its sum. A row of zeros becomes uniform."""
+    scores = np.where(scores.any(axis=1, keepdims=True), scores, 1)
+    return scores / scores.sum(axis=1, keepdims=True)
 
 
 def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

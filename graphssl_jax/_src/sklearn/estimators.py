@@ -1,16 +1,22 @@
 """The propagations as scikit-learn estimators."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-import scipy.special
+from jax import Array
 
+from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.propagation.harmonic import harmonic
 from graphssl_jax._src.propagation.poisson import poisson
+from graphssl_jax._src.propagation.result import Propagation
+from graphssl_jax._src.propagation.scores import probabilities
 from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.sklearn import kernels
 from graphssl_jax._src.sklearn.base import GraphClassifier
+from graphssl_jax._src.sklearn.neighbors import NeighborKernel
 from graphssl_jax._src.sklearn.solves import Solved, iterate_on_kernel, solve_on_neighbors
 
 KernelChoice = str | Callable[[Any, Any], Any]
@@ -20,7 +26,14 @@ class _KernelClassifier(GraphClassifier):
     """scikit-learn's two estimators, which differ only in having an `alpha`."""
 
     def __init__(
-        self, kernel: KernelChoice, gamma: float, n_neighbors: int, max_iter: int, tol: float, n_jobs: int | None
+        self,
+        kernel: KernelChoice = "rbf",
+        *,
+        gamma: float = 20,
+        n_neighbors: int = 7,
+        max_iter: int = 1000,
+        tol: float = 1e-3,
+        n_jobs: int | None = None,
     ) -> None:
         self.kernel = kernel
         self.gamma = gamma
@@ -29,9 +42,10 @@ class _KernelClassifier(GraphClassifier):
         self.tol = tol
         self.n_jobs = n_jobs
 
-    def _propagate(self, targets: np.ndarray, alpha: float | None) -> Solved:
+    def _solve(self, targets: np.ndarray) -> Solved:
+        alpha = float(self.alpha) if hasattr(self, "alpha") else None
         if self.kernel == "knn":
-            weights = self._neighbor_graph("euclidean", gaussian=False)
+            weights = self._neighbor_graph()
             method, options = (harmonic, {}) if alpha is None else (label_spreading, {"alpha": alpha})
             # scikit-learn's tol bounds a sum over all points, so it too is stricter for more of them.
             tol = self.tol / len(targets)
@@ -44,15 +58,15 @@ class _KernelClassifier(GraphClassifier):
             weights = kernels.rbf_weights(self.X_, self.gamma)
         return iterate_on_kernel(weights, targets, alpha=alpha, tol=self.tol, max_steps=self.max_iter)
 
-    def _distributions(self, scores: np.ndarray) -> np.ndarray:
-        return scores / scores.sum(axis=1, keepdims=True)
+    def _neighbor_kernel(self) -> NeighborKernel:
+        return NeighborKernel(self.X_, self.n_neighbors, metric="euclidean", gaussian=False, n_jobs=self.n_jobs)
 
     def _votes(self, X: Any) -> np.ndarray:
         if callable(self.kernel):
             known = self.label_distributions_ * self.reached_[:, None]
             return kernels.own_weights(self.kernel, self.X_, X).T @ known
         if self.kernel == "knn":
-            return self._neighbor_votes(X)
+            return super()._votes(X)
         return kernels.rbf_means(self.X_[self.reached_], self.label_distributions_[self.reached_], X, self.gamma)
 
     def _how_to_connect(self) -> str:
@@ -89,21 +103,6 @@ class LabelPropagation(_KernelClassifier):
     ([3, 3, 8, 8], [8])
     """
 
-    def __init__(
-        self,
-        kernel: KernelChoice = "rbf",
-        *,
-        gamma: float = 20,
-        n_neighbors: int = 7,
-        max_iter: int = 1000,
-        tol: float = 1e-3,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(kernel, gamma, n_neighbors, max_iter, tol, n_jobs)
-
-    def _solve(self, targets: np.ndarray) -> Solved:
-        return self._propagate(targets, None)
-
 
 class LabelSpreading(_KernelClassifier):
     """Replaces `sklearn.semi_supervised.LabelSpreading`: F = (1 - α)(I - αS)⁻¹Y, so given labels may change.
@@ -127,11 +126,8 @@ class LabelSpreading(_KernelClassifier):
         tol: float = 1e-3,
         n_jobs: int | None = None,
     ) -> None:
-        super().__init__(kernel, gamma, n_neighbors, max_iter, tol, n_jobs)
+        super().__init__(kernel, gamma=gamma, n_neighbors=n_neighbors, max_iter=max_iter, tol=tol, n_jobs=n_jobs)
         self.alpha = alpha
-
-    def _solve(self, targets: np.ndarray) -> Solved:
-        return self._propagate(targets, float(self.alpha))
 
 
 class PoissonLearning(GraphClassifier):
@@ -168,15 +164,20 @@ class PoissonLearning(GraphClassifier):
         self.n_jobs = n_jobs
 
     def _solve(self, targets: np.ndarray) -> Solved:
-        weights = self._neighbor_graph(self.metric, gaussian=True)
-        return solve_on_neighbors(poisson, weights, targets, tol=self.tol, max_steps=self.max_iter)
+        return solve_on_neighbors(
+            _poisson_shares, self._neighbor_graph(), targets, tol=self.tol, max_steps=self.max_iter
+        )
 
-    def _distributions(self, scores: np.ndarray) -> np.ndarray:
-        # A component whose labels agree has that label as its scores, and the others are signed.
-        is_signed, shares = (scores < 0).any(axis=1), scores.copy()
-        if is_signed.any():
-            shares[is_signed] = scipy.special.softmax(scores[is_signed] / np.sqrt(np.mean(scores[is_signed] ** 2)), 1)
-        return shares / shares.sum(axis=1, keepdims=True)
+    def _neighbor_kernel(self) -> NeighborKernel:
+        metric: Any = self.metric
+        return NeighborKernel(self.X_, self.n_neighbors, metric=metric, gaussian=True, n_jobs=self.n_jobs)
 
-    def _votes(self, X: Any) -> np.ndarray:
-        return self._neighbor_votes(X)
+
+def _poisson_shares(graph: Graph, targets: Array, **options: Any) -> Propagation:
+    """`poisson`, with `probabilities` in place of its signed rows. As part of the solve, they compile nothing more."""
+    result = poisson(graph, targets, **options)
+    is_signed = (result.scores < 0).any(axis=1, keepdims=True)
+    # The columns of padding lower the scores' rms, and this makes up for it.
+    temperature = jnp.sqrt(targets.shape[1] / targets.any(axis=0).sum())
+    shares = probabilities(jnp.where(is_signed, result.scores, 0), temperature=temperature)
+    return dataclasses.replace(result, scores=jnp.where(is_signed, shares, result.scores))

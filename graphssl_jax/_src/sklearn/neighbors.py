@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse
 from sklearn.neighbors import NearestNeighbors
 
-from graphssl_jax._src.neighbors.distances import Metric
+from graphssl_jax._src.neighbors.distances import Metric, nearest_corner
 from graphssl_jax._src.neighbors.exact import nearest_neighbors
-from graphssl_jax._src.neighbors.kernels import RIM
+from graphssl_jax._src.neighbors.kernels import RIM, log_gaussian
 
 # From this n²·d on, our search wins back its compilation.
 _MIN_WORK_TO_COMPILE = 1e11
@@ -21,9 +21,7 @@ def origin_of(points: Any) -> np.ndarray | None:
 
     scikit-learn expands |a - b|², which loses the distances of points far from zero, such as timestamps.
     """
-    if scipy.sparse.issparse(points):
-        return None
-    return np.clip(np.zeros_like(points[0]), points.min(axis=0), points.max(axis=0))
+    return None if scipy.sparse.issparse(points) else nearest_corner(points)
 
 
 def moved(points: Any, origin: np.ndarray | None) -> Any:
@@ -44,8 +42,9 @@ class NeighborKernel:
         self._search = NearestNeighbors(metric=metric, n_jobs=n_jobs).fit(self._points)
 
     def keep_only(self, rows: np.ndarray) -> None:
-        self._points = self._points[rows]
-        self._search.fit(self._points)
+        if not rows.all():
+            self._points = self._points[rows]
+            self._search.fit(self._points)
 
     def among_points(self) -> Any:
         """Returns a sparse row for each point, which is not its own neighbour."""
@@ -66,7 +65,7 @@ class NeighborKernel:
         weights = np.ones(indices.shape)
         if self._gaussian:
             rim = distances.max(axis=1, keepdims=True).astype(float)
-            weights = np.exp(-RIM / 2 * (distances / np.where(rim > 0, rim, 1)) ** 2)
+            weights = np.exp(log_gaussian(RIM * (distances / np.where(rim > 0, rim, 1)) ** 2))
         entries = weights.ravel(), indices.ravel(), np.arange(0, indices.size + 1, indices.shape[1])
         return scipy.sparse.csr_array(entries, shape=(len(indices), self._points.shape[0]))
 

@@ -3,8 +3,9 @@
 Every new shape compiles, so problems are padded to a few sizes, which the folds of a search then share.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +32,15 @@ class Solved(NamedTuple):
     converged: bool
 
 
+@contextlib.contextmanager
+def _in_float64() -> Iterator[None]:
+    """Turns float64 on for this thread. Where the accelerator lacks it, as a TPU does, the work goes to the CPU."""
+    has_float64 = jax.default_backend() in ("cpu", "gpu")
+    device = jax.default_device.value if has_float64 else jax.local_devices(backend="cpu")[0]
+    with jax.enable_x64(), jax.default_device(device):
+        yield
+
+
 def solve_on_neighbors(
     method: Callable[..., Propagation],
     weights: Any,
@@ -41,7 +51,7 @@ def solve_on_neighbors(
     **options: float,
 ) -> Solved:
     """Runs a propagation on the sparse, symmetric matrix `weights`."""
-    with jax.enable_x64():
+    with _in_float64():
         graph = _padded_graph(scipy.sparse.triu(weights), directed=False)
         solver = ConjugateGradient(float(tol), max_steps=min(int(max_steps), _MAX_STEPS))
         result = _propagate(method, graph, _padded_targets(targets), solver=solver, **options)
@@ -60,7 +70,7 @@ def iterate_on_kernel(weights: Any, targets: np.ndarray, *, alpha: float | None,
     Its default kernel gives weights that span hundreds of orders of magnitude. A converged solve is then
     singular even in float64, whereas these steps only ever add numbers that are not negative.
     """
-    with jax.enable_x64():
+    with _in_float64():
         multiply = (_sparse_product if scipy.sparse.issparse(weights) else _dense_product)(weights, alpha is not None)
         limits = float(tol), min(int(max_steps), _MAX_STEPS)
         scores, num_steps = _iterate(multiply, _padded_targets(targets), alpha, *limits)
