@@ -99,10 +99,10 @@ def test_derivatives_by_what_a_kernel_closes_over_are_those_by_the_bandwidth(hei
         x = [[0.0, 0.0], [1.0, 0.0]]
         return gs.extend_scores(x, np.eye(2), [[1.0, height]], bandwidth=bandwidth, kernel=kernel)[0, 1]
 
-    # The log-odds are 1/2σ² at any height.
+    # The log-odds are 1/2σ² at any height, as a difference of two numbers that grow with its square.
     by_scale, by_bandwidth = jax.grad(share, (0, 1))(jnp.ones(2), 1.0)
     np.testing.assert_allclose([*by_scale, by_bandwidth], [0, -0.23500, -0.23500], atol=1e-3)
-    assert jax.hessian(share, 1)(jnp.ones(2), 1.0) == pytest.approx(0.64745, abs=1e-2)
+    assert jax.hessian(share, 1)(jnp.ones(2), 1.0) == pytest.approx(0.64745, abs=0.01 + 1e-4 * height**2)
 
 
 @pytest.mark.parametrize(

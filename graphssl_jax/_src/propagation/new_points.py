@@ -93,15 +93,20 @@ def _log(weights: Array) -> Array:
     return jnp.where(weights == 0, -jnp.inf, jnp.log(fixed) + jnp.log(safe / fixed))
 
 
+def _is_gaussian(scaled: Array, weights: Array) -> Array:
+    expected = gaussian_kernel(scaled)
+    return jnp.abs(weights - expected) <= 1e-4 * expected + jnp.finfo(scaled.dtype).tiny
+
+
 def _log_weights(scaled: Array, weights: Array, probed: list[Array] | None) -> Array:
     """Returns log(weights), but the Gaussian's own logarithm far out, if the kernel has that function's values."""
     if probed is None:
         return _log(weights)
-    is_tail = _is_far(scaled)
-    for place, value in zip((scaled, *_probes(scaled)), (weights, *probed), strict=True):
-        is_tail &= jnp.isclose(value, jnp.exp(log_gaussian(place)), rtol=1e-4, atol=jnp.finfo(scaled.dtype).tiny)
+    probes = jnp.array(_probes(scaled), scaled.dtype)
+    agrees = _is_gaussian(probes, jnp.stack(probed, axis=-1)).all(axis=-1)
+    is_tail = agrees & _is_far(scaled) & _is_gaussian(scaled, weights)
     # These are zero, but carry the derivatives by a height or a width that the kernel closes over.
-    logs = [_log(jnp.where(is_tail, value, 1)) for value in probed[:2]]
+    logs = [_log(jnp.where(agrees, value, 1)) for value in probed[:2]]
     at_one, at_two = (log - lax.stop_gradient(log) for log in logs)
     tail = log_gaussian(scaled) + at_one + (at_two - at_one) * (scaled - 1)
     return jnp.where(is_tail, tail, _log(jnp.where(is_tail, 1, weights)))
