@@ -1,15 +1,13 @@
 """Graph-based semi-supervised learning in JAX."""
 
-from graphssl_jax._src.auto.classify import classify
-from graphssl_jax._src.auto.result import Classification
+from graphssl_jax._src.auto.classify import Classification, classify
 from graphssl_jax._src.base import stored as _stored
-from graphssl_jax._src.embedding.dngr import dngr
+from graphssl_jax._src.embedding.dngr import SurfingPPMI, dngr, surfing_ppmi
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
 from graphssl_jax._src.embedding.hope import hope
 from graphssl_jax._src.embedding.line import line
 from graphssl_jax._src.embedding.lle import lle, lle_points
 from graphssl_jax._src.embedding.netmf import netmf
-from graphssl_jax._src.embedding.ppmi import SurfingPPMI, surfing_ppmi
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.sdne import sdne
 from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
@@ -47,9 +45,8 @@ from graphssl_jax._src.io.writing import write_graph, write_labels, write_vector
 from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.linalg.eigen import Eigenpairs, top_eigenpairs
 from graphssl_jax._src.linalg.fixed_point import fixed_point
-from graphssl_jax._src.linalg.plain_solvers import ClosedForm, Iteration
 from graphssl_jax._src.linalg.solve import solve
-from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solution, Solver
+from graphssl_jax._src.linalg.solvers import ClosedForm, ConvergenceWarning, Iteration, Solution, Solver
 from graphssl_jax._src.linalg.svd import SingularTriplets, randomized_svd
 from graphssl_jax._src.losses.autoencoder import dngr_loss, sdne_loss
 from graphssl_jax._src.losses.consistency import consistency_loss
@@ -63,8 +60,7 @@ from graphssl_jax._src.losses.laplacian import (
     laplacian_loss_per_edge,
     spreading_loss,
 )
-from graphssl_jax._src.losses.random_walk import random_walk_loss
-from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, softmax_loss
+from graphssl_jax._src.losses.skip_gram import line_loss, negative_sampling_loss, random_walk_loss, softmax_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.methods.deep_propagation import DeepPropagation, deep_label_propagation
 from graphssl_jax._src.methods.episodes import episode_logits

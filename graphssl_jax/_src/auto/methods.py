@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.auto import linear, networks
-from graphssl_jax._src.auto.embedded import by_embedding
+from graphssl_jax._src.auto.linear import by_embedding
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.embedding.dngr import dngr
 from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
@@ -58,7 +58,7 @@ def by_name(methods: Any) -> dict[str, Method]:
         elif isinstance(method, str) and method in METHODS:
             named[method] = METHODS[method]
         else:
-            choices = f"a rule, a list, or one of: auto, {', '.join(METHODS)}"
+            choices = f"one of: auto, {', '.join(METHODS)}; a rule; or a list"
             raise ValueError(f"method is {method!r}, but it must be {choices}. A list cannot hold auto.")
     if not named:
         raise ValueError("method is an empty list, but must hold a name or a rule.")

@@ -8,8 +8,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
-from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding, solved
+from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights, solved
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.graph.operators import Operator, degrees, normalized_adjacency

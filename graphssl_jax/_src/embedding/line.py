@@ -12,8 +12,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.embedding.inputs import Default, as_negative_weight
-from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.result import Default, Embedding, as_negative_weight
 from graphssl_jax._src.embedding.sampled_sgd import split_work, train_tables
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.skip_gram import negative_sampling_loss

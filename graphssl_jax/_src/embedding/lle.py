@@ -9,8 +9,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide, take, without_derivative
-from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding, solved
+from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights, solved
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.graph.operators import random_walk_laplacian

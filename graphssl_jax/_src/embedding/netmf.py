@@ -10,8 +10,14 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import matmul, safe_divide, take, without_derivative
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
-from graphssl_jax._src.embedding.inputs import Default, as_dim, as_negative_weight, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding, solved
+from graphssl_jax._src.embedding.result import (
+    Default,
+    Embedding,
+    as_dim,
+    as_negative_weight,
+    fixed_unit_weights,
+    solved,
+)
 from graphssl_jax._src.embedding.row_blocks import indicators, map_rows
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected

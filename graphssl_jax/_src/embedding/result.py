@@ -1,10 +1,15 @@
-"""What every embedding method returns."""
+"""What the embedding methods share: their result, and the checks of their input."""
 
+import dataclasses
 from typing import Any
 
+import numpy as np
 from jax import Array
 
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.numerics import inverse_power_of_two, without_derivative
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
 
 
 @pytree_dataclass
@@ -36,3 +41,43 @@ def solved(vectors: Array, found: Any, *, valid: Array | bool = True, **fields: 
     """Returns an embedding with the report of the eigensolver or SVD that `found` it."""
     report = {"converged": found.converged & valid, "residual": found.residual, "num_steps": found.num_steps}
     return Embedding(vectors, **report, **fields)
+
+
+class Default(float):
+    """A default that can be told from the same number passed in."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def as_negative_weight(negative_weight: float | Array | None, num_negatives: float | Array) -> float | Array:
+    """Returns the weight, under whichever of its two names it was given."""
+    if not isinstance(num_negatives, Default):
+        if negative_weight is not None:
+            raise TypeError("num_negatives is the older name of negative_weight. Pass only one of them.")
+        checks.require_positive("num_negatives", num_negatives)
+        return num_negatives
+    weight = num_negatives.value if negative_weight is None else negative_weight
+    checks.require_positive("negative_weight", weight)
+    return weight
+
+
+def as_dim(dim: int, graph: Graph, method: str, *, per_node: int = 1, lost: int = 0) -> int:
+    """Returns `dim`, of which a graph of n nodes has room for `per_node * n - lost`."""
+    require_graph(graph)
+    dim = checks.as_size("dim", dim)
+    num_nodes = int(np.sum(np.asarray(graph.node_mask))) if checks.is_concrete(graph.node_mask) else graph.num_nodes
+    if dim > (limit := per_node * num_nodes - lost):
+        raise ValueError(f"dim is {dim}, but on {num_nodes} nodes {method} has at most {limit} dimensions. Lower dim.")
+    return dim
+
+
+def fixed_unit_weights(graph: Graph, method: str) -> tuple[Graph, Array]:
+    """Returns the graph with its largest weight near one and closed to derivatives, and the exact factor used."""
+    weights = without_derivative(method, real_weights(graph))
+    largest = weights.max(initial=0)
+    scale = inverse_power_of_two(largest + (largest == 0))
+    return dataclasses.replace(graph, weights=weights * scale), scale

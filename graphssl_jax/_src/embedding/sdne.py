@@ -10,8 +10,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.embedding.autoencoding import Network, autoencode
-from graphssl_jax._src.embedding.inputs import as_dim, fixed_unit_weights
-from graphssl_jax._src.embedding.result import Embedding
+from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.row_blocks import indicators
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import Operator, degrees, edge_operator

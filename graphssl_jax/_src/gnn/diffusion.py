@@ -13,9 +13,8 @@ from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.gnn.layers import smoothing
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.linalg import solvers
-from graphssl_jax._src.linalg.plain_solvers import Iteration
 from graphssl_jax._src.linalg.solve import solve_columns
-from graphssl_jax._src.linalg.solvers import Solution, Solver
+from graphssl_jax._src.linalg.solvers import Iteration, Solution, Solver
 from graphssl_jax._src.sampling.neighborhoods import Block
 
 TEN_STEPS = Iteration(10)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphssl_jax._src.auto.result import Classification
+from graphssl_jax._src.auto.classify import Classification
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.editing import subgraph

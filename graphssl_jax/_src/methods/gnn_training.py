@@ -19,7 +19,7 @@ from graphssl_jax._src.gnn.features import Features
 from graphssl_jax._src.graph.graph import Graph, real_weights
 from graphssl_jax._src.losses.consistency import consistency_loss
 from graphssl_jax._src.losses.laplacian import laplacian_loss
-from graphssl_jax._src.losses.random_walk import random_walk_loss
+from graphssl_jax._src.losses.skip_gram import random_walk_loss
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
 from graphssl_jax._src.sampling.by_weight import NegativeSampler, negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
