@@ -42,9 +42,11 @@ from graphssl_jax._src.graph.operators import (
 from graphssl_jax._src.graph.sharding import shard
 from graphssl_jax._src.io.dataset import Dataset, read_dataset
 from graphssl_jax._src.io.writing import write_graph, write_labels, write_vectors
+from graphssl_jax._src.linalg.coarsening import coarsen
 from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.linalg.eigen import Eigenpairs, top_eigenpairs
 from graphssl_jax._src.linalg.fixed_point import fixed_point
+from graphssl_jax._src.linalg.laplacian import laplacian_solve
 from graphssl_jax._src.linalg.solve import solve
 from graphssl_jax._src.linalg.solvers import ClosedForm, ConvergenceWarning, Iteration, Solution, Solver
 from graphssl_jax._src.linalg.svd import SingularTriplets, randomized_svd
@@ -146,6 +148,7 @@ __all__ = [
     "binary_kernel",
     "class_mass_normalize",
     "classify",
+    "coarsen",
     "complete_graph",
     "confidence",
     "connected_components",
@@ -190,6 +193,7 @@ __all__ = [
     "laplacian_eigenmaps",
     "laplacian_loss",
     "laplacian_loss_per_edge",
+    "laplacian_solve",
     "layerwise_inference",
     "learn_graph",
     "line",

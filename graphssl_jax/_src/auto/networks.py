@@ -12,11 +12,10 @@ from jax import Array
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.gnn.features import Features, identity_features, on_device, require_rate
-from graphssl_jax._src.graph.components import component_roots
+from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.methods import gnn_training
 from graphssl_jax._src.methods.planetoid import planetoid
 from graphssl_jax._src.methods.scaling import fit_scaling
-from graphssl_jax._src.propagation.targets import reached_nodes
 
 _MIN_SPARSE_COLUMNS = 32
 

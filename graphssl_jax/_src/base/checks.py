@@ -18,7 +18,7 @@ from graphssl_jax._src.base.xla import is_under_jit
 ArrayLike = Any
 Shape = tuple[Any, ...]
 
-# Ids are int32, and shortest-path keys need one spare bit.
+# Ids are int32, and the solver numbers its clusters after the nodes.
 MAX_NODES = 2**30 - 1
 MAX_EDGES = 2**30 - 1
 MAX_DENSE_NODES = 20_000
@@ -159,9 +159,11 @@ def as_ids(
     return (ids.clip(-1, stop) if ids.dtype == np.int64 else ids).astype(jnp.int32)
 
 
-def as_mask(name: str, value: ArrayLike, size: int) -> Array:
+def as_mask(name: str, value: ArrayLike, size: int | Shape) -> Array:
     mask = as_array(value)
-    require_shape(name, mask, (size,), "one boolean for each node, not a list of node ids")
+    require_shape(
+        name, mask, size if isinstance(size, tuple) else (size,), "one boolean for each node, not a list of node ids"
+    )
     require(name, mask, lambda v: (v == 0) | (v == 1), "it must be True or False")
     return jnp.asarray(mask, bool)
 

@@ -1,8 +1,5 @@
 """Connected components."""
 
-import functools
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,7 +8,7 @@ from jax.sharding import Mesh
 from graphssl_jax._src.base.mesh import map_columns
 from graphssl_jax._src.base.numerics import any_true, take
 from graphssl_jax._src.graph.graph import Graph, checks_graph
-from graphssl_jax._src.graph.layout import UNREACHABLE
+from graphssl_jax._src.graph.operators import row_reducer
 
 
 @checks_graph
@@ -35,24 +32,43 @@ def component_roots(graph: Graph) -> Array:
     Each round hooks every tree under its smallest neighbouring tree and flattens the result, so even
     a long path takes few rounds.
     """
-    smallest_nearby = shortest_step(graph, jnp.where(graph.weights > 0, jnp.int32(0), UNREACHABLE))
-
-    def flatten(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        parents = take(state[0], state[0])
-        return parents, any_true(parents != state[0])
+    is_joined = (graph.weights > 0).astype(jnp.int32)
+    sides = [row_reducer(graph, is_joined, incoming=side) for side in (False, True)[: 1 + graph.directed]]
 
     def hook(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        roots, smallest = state[0], smallest_nearby(state[0])
-        changed = any_true(smallest != roots)
-        return lax.while_loop(lambda s: s[1], flatten, (roots.at[roots].min(smallest), changed))[0], changed
+        roots = smallest = state[0]
+        for reduce in sides:
+            smallest = jnp.minimum(smallest, reduce(smallest, neighbor_or_own, "min"))
+        return flattened(roots.at[roots].min(smallest)), any_true(smallest != roots)
 
     return lax.while_loop(lambda s: s[1], hook, (jnp.arange(graph.num_nodes, dtype=jnp.int32), jnp.array(True)))[0]
 
 
-def shortest_step(graph: Graph, costs: Array) -> Callable[[Array], Array]:
-    """Returns the map from `int32` keys to min(keys[i], keys[j] + cost) over each node's edges, either way."""
-    matrices = [(layout, layout.place(UNREACHABLE - costs)) for layout in graph._layouts]
-    return lambda keys: functools.reduce(lambda keys, matrix: matrix[0].min_plus(matrix[1], keys), matrices, keys)
+def neighbor_or_own(value: Array, own: Array, other: Array) -> Array:
+    return jnp.where(value > 0, other, own)
+
+
+def flattened(parents: Array) -> Array:
+    """Returns the root of each node of a forest, by jumps that double in length."""
+
+    def jump(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        further = take(state[0], state[0])
+        return further, any_true(further != state[0])
+
+    return lax.while_loop(lambda state: state[1], jump, (parents, jnp.array(True)))[0]
+
+
+def component_argmax(roots: Array, values: Array) -> Array:
+    """Returns, for each node, the first node of its component that has the largest value."""
+    size = len(roots)
+    is_largest = values == take(jax.ops.segment_max(values, roots, size), roots)
+    candidates = jnp.where(is_largest, jnp.arange(size, dtype=jnp.int32), size)
+    return take(jax.ops.segment_min(candidates, roots, size), roots)
+
+
+def reached_nodes(roots: Array, marked: Array) -> Array:
+    """Returns which nodes share a component with a marked one."""
+    return take(jnp.zeros_like(marked).at[roots].max(marked), roots)
 
 
 def component_sums(roots: Array, values: Array, mesh: Mesh | None = None) -> Array:

@@ -46,6 +46,7 @@ class Graph:
     _layouts: tuple[Layout, ...]
     num_nodes: int = static()
     directed: bool = static()
+    _coarsening: Any = None  # from `coarsen`
 
     @property
     def num_edges(self) -> int:

@@ -20,13 +20,15 @@ from graphssl_jax._src.base.numerics import by_row, matmul, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.tuning import tuning
 
-# The cost of a missing edge in `min_plus`. Twice this still fits in int32.
-UNREACHABLE = 2**30 - 1
-
 _CHUNK_WIDTHS = (4, 8, 16)
 _MAX_UNROLLED_SUM = 16
 _MIN_BLOCK = 2048
 _MAX_BLOCKS = 32
+_MAX_DENSE_GAPS = 256  # rows
+_MAX_DENSE_TERMS = 2**22
+_REDUCTIONS: dict[str, Callable[..., Array]] = {"add": jnp.sum, "min": jnp.min, "max": jnp.max}
+
+Term = Callable[[Array, Array, Array], Array]
 
 # The head's width, a chunk's width, the chunks in a block, and the number of blocks.
 Sizes = tuple[int, int, int, int]
@@ -63,12 +65,43 @@ class Layout(abc.ABC):
         """Returns the product with `x[n, C]`."""
 
     @abc.abstractmethod
-    def outer(self, left: Array, right: Array) -> Any:
-        """Returns `left @ right.T` at the slots, the diagonal's last: `multiply` transposed in its values."""
+    def outer(self, left: Array, right: Array, *, gaps: bool = False) -> Any:
+        """Returns `left @ right.T` at the slots, the diagonal's last: `multiply` transposed in its values.
+
+        With `gaps` it is left[i] · (right[i] - right[j]), which transposes `multiply_gaps`.
+        """
 
     @abc.abstractmethod
-    def min_plus(self, gains: Any, keys: Array) -> Array:
-        """Returns `min(keys[i], keys[j] + cost[i, j])` over j, given placed `UNREACHABLE - cost`."""
+    def reduce_rows(self, values: Any, x: Array, term: Term, how: str) -> Array:
+        """Returns the "add", "min" or "max" of `term(value, x[i], x[j])` over the slots (i, j) of each row.
+
+        Empty slots, which have the value zero, count too. The extra diagonal does not.
+        """
+
+    @abc.abstractmethod
+    def multiply_gaps(self, values: Any, x: Array) -> Array:
+        """Returns Σⱼ value[i, j] (x[i] - x[j]) plus the diagonal's product: a Laplacian's, without cancellation."""
+
+
+@pytree_dataclass
+class Gaps:
+    """A symmetric layout whose product is `multiply_gaps`."""
+
+    layout: Layout
+
+    @property
+    def num_rows(self) -> int:
+        return self.layout.num_rows
+
+    @property
+    def mesh(self) -> Any:
+        return self.layout.mesh
+
+    def multiply(self, values: Any, x: Array) -> Array:
+        return self.layout.multiply_gaps(values, x)
+
+    def outer(self, left: Array, right: Array) -> Any:
+        return self.layout.outer(left, right, gaps=True)
 
 
 @pytree_dataclass
@@ -89,20 +122,36 @@ class DenseLayout(Layout):
         ids = jnp.arange(self.num_rows)
         return DenseLayout(oriented_edges(self.edges, ids, ids, num_edges, transposed))
 
-    def place(self, weights: Array, diagonal: Array | None = None) -> Array:
-        values = take_or_zero(weights, self.edges)
-        return values if diagonal is None else values + jnp.diag(diagonal)
+    def place(self, weights: Array, diagonal: Array | None = None) -> tuple[Array, Array | None]:
+        return take_or_zero(weights, self.edges), diagonal
 
-    def multiply(self, values: Array, x: Array) -> Array:
-        if values.ndim == 2:
-            return matmul(values, x)
-        return jnp.einsum("ij...,j...c->i...c", values, x, precision="highest")
+    def multiply(self, values: tuple[Array, Array | None], x: Array) -> Array:
+        matrix, diagonal = values
+        result = (
+            matmul(matrix, x) if matrix.ndim == 2 else jnp.einsum("ij...,j...c->i...c", matrix, x, precision="highest")
+        )
+        return plus_diagonal(result, diagonal, x)
 
-    def outer(self, left: Array, right: Array) -> Array:
-        return jnp.einsum("i...c,j...c->ij...", left, right, precision="highest")
+    def outer(self, left: Array, right: Array, *, gaps: bool = False) -> tuple[Array, Array]:
+        products, own = jnp.einsum("i...c,j...c->ij...", left, right, precision="highest"), (left * right).sum(axis=-1)
+        return own[:, None] - products if gaps else products, own
 
-    def min_plus(self, gains: Array, keys: Array) -> Array:
-        return jnp.minimum(keys, (keys + (UNREACHABLE - gains)).min(axis=1))
+    def reduce_rows(self, values: tuple[Array, Any], x: Array, term: Term, how: str) -> Array:
+        def reduce(row: tuple[Array, Array]) -> Array:
+            return _REDUCTIONS[how](term(by_row(row[0], x), row[1], x), axis=0)
+
+        return lax.map(reduce, (values[0], x), batch_size=max(_MAX_DENSE_TERMS // x.size, 1))
+
+    def multiply_gaps(self, values: tuple[Array, Array | None], x: Array) -> Array:
+        matrix, diagonal = values
+        if len(x) <= _MAX_DENSE_GAPS:
+            return plus_diagonal((matrix[:, :, None] * (x[:, None] - x)).sum(axis=1), diagonal, x)
+        # A matrix product is too much faster. The solver's refinement makes up for what it cancels.
+        return plus_diagonal(matrix.sum(axis=1, keepdims=True) * x - matmul(matrix, x), diagonal, x)
+
+
+def plus_diagonal(result: Array, diagonal: Array | None, x: Array) -> Array:
+    return result if diagonal is None else result + by_row(diagonal, x) * x
 
 
 class Slots(NamedTuple):
@@ -151,45 +200,53 @@ class SparseLayout(Layout):
     def place(self, weights: Array, diagonal: Array | None = None) -> Slots:
         return Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)
 
-    def multiply(self, values: Slots, x: Array) -> Array:
-        def row_sums(columns: Array, slots: Array) -> Array:
+    def multiply(self, values: Slots, x: Array, own: Array | None = None) -> Array:
+        """With each row's `own` x, the terms are gaps."""
+
+        def row_sums(own: Array | None, columns: Array, slots: Array) -> Array:
             # Written out one gather at a time, because XLA then fuses them into a single loop.
-            terms = (by_row(slots[:, j], x) * take(x, columns[:, j]) for j in range(columns.shape[1]))
+            others = (take(x, columns[:, j]) for j in range(columns.shape[1]))
+            terms = (by_row(slots[:, j], x) * (other if own is None else own - other) for j, other in enumerate(others))
             return functools.reduce(jnp.add, terms)
 
-        head = row_sums(self.head_columns, values.head)
-        if values.diagonal is not None:
-            head += by_row(values.diagonal, x) * x
-        return self._fold_tail(head, values.tail, row_sums, "add")
+        head = plus_diagonal(row_sums(own, self.head_columns, values.head), values.diagonal, x)
+        return self._fold_tail(head, values.tail, own, row_sums, "add")
 
-    def outer(self, left: Array, right: Array) -> Slots:
-        def row_products(rows: Array, columns: Array) -> Array:
+    def multiply_gaps(self, values: Slots, x: Array) -> Array:
+        return self.multiply(values, x, x)
+
+    def outer(self, left: Array, right: Array, *, gaps: bool = False, own: Array | None = None) -> Slots:
+        def row_products(rows: Array, own: Array, columns: Array) -> Array:
+            if gaps:
+                return (rows[:, None] * (own[:, None] - take(right, columns))).sum(axis=-1)
             if rows.ndim == 2 or rows.shape[-1] > _MAX_UNROLLED_SUM:
                 return (rows[:, None] * take(right, columns)).sum(axis=-1)
             # XLA would store the gathered rows, and is slow to reduce a short last axis.
             terms = (rows[:, None, ..., c] * take(right[..., c], columns) for c in range(rows.shape[-1]))
             return functools.reduce(jnp.add, terms)
 
-        tail = row_products(take_or_zero(left, self.tail_rows), self.tail_columns)
+        own = right if own is None else own
+        tail = row_products(take_or_zero(left, self.tail_rows), take(own, self.tail_rows), self.tail_columns)
         diagonal = (left * right).sum(axis=-1) if len(left) == len(right) else None
-        return Slots(row_products(left, self.head_columns), tail, diagonal)
+        return Slots(row_products(left, own, self.head_columns), tail, diagonal)
 
-    def min_plus(self, gains: Slots, keys: Array) -> Array:
-        return self.lower_bounds(keys, gains, keys)
+    def reduce_rows(self, values: Slots, x: Array, term: Term, how: str, own: Array | None = None) -> Array:
+        """`own` is each row's x, if the rows are not those of `x`."""
 
-    def lower_bounds(self, bounds: Array, gains: Slots, keys: Array) -> Array:
-        """Returns `min(bounds[i], keys[j] + cost[i, j])` over j: `min_plus` for a matrix of any shape."""
+        def reduce(own: Array, columns: Array, slots: Array) -> Array:
+            others = take(x, columns)
+            return _REDUCTIONS[how](term(by_row(slots, others), own[:, None], others), axis=1)
 
-        def row_minima(columns: Array, slots: Array) -> Array:
-            return (take(keys, columns) + (UNREACHABLE - slots)).min(axis=1)
+        own = x if own is None else own
+        return self._fold_tail(reduce(own, self.head_columns, values.head), values.tail, own, reduce, how)
 
-        head = jnp.minimum(bounds, row_minima(self.head_columns, gains.head))
-        return self._fold_tail(head, gains.tail, row_minima, "min")
-
-    def _fold_tail(self, head: Array, values: Array, reduce: Callable[[Array, Array], Array], scatter: str) -> Array:
+    def _fold_tail(
+        self, head: Array, values: Array, own: Array | None, reduce: Callable[..., Array], how: str
+    ) -> Array:
         def fold(total: Array, rows: Array, columns: Array, slots: Array) -> Array:
-            update = getattr(total.at[rows], scatter)
-            return update(reduce(columns, slots), mode="drop", indices_are_sorted=True, wrap_negative_indices=False)
+            chunks = reduce(None if own is None else take(own, rows), columns, slots)
+            update = getattr(total.at[rows], how)
+            return update(chunks, mode="drop", indices_are_sorted=True, wrap_negative_indices=False)
 
         tail = (self.tail_rows, self.tail_columns, values)
         if self.num_blocks == 1:

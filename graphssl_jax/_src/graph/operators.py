@@ -17,6 +17,7 @@ from graphssl_jax._src.base.mesh import split_rows
 from graphssl_jax._src.base.numerics import safe_divide, safe_rsqrt, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.graph.graph import Graph, checks_graph, real_weights, require_undirected
+from graphssl_jax._src.graph.layout import Gaps, Term
 from graphssl_jax._src.graph.product import Matrix, product
 
 
@@ -152,6 +153,26 @@ def edge_operator(graph: Graph, weights: Array, diagonal: Array | None = None) -
     """Returns the matrix with the graph's edges and any `weights`, signed ones too, plus a diagonal."""
     matrices = tuple((layout, layout.place(weights, diagonal)) for layout in graph._layouts)
     return Operator((matrices,), _multiply_by_edges, _other_side, graph.num_nodes)
+
+
+def gap_operator(graph: Graph, weights: Array, diagonal: Array) -> Operator:
+    """Returns L + diag(diagonal) of an undirected graph with these `weights`, as sums of wᵢⱼ (xᵢ - xⱼ).
+
+    A constant then gives exactly zero. In D - A the rounding of the degrees would outweigh a weak link.
+    """
+    (layout,) = graph._layouts
+    return Operator(
+        (((Gaps(layout), layout.place(weights, diagonal)),),), _multiply_by_edges, _unchanged, graph.num_nodes
+    )
+
+
+def row_reducer(graph: Graph, values: Array, *, incoming: bool = False) -> Callable[[Array, Term, str], Array]:
+    """Returns `reduce(x, term, how)`: the "add", "min" or "max" of `term(value, x[i], x[j])` over each node's edges.
+
+    There is one of `values` for each edge. Any number of terms with the value zero may be among them.
+    """
+    layout = graph._layouts[-incoming]
+    return functools.partial(layout.reduce_rows, layout.place(values))
 
 
 def sum_arriving(graph: Graph, coefficients: Array, x: Array) -> Array:

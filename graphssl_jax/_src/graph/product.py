@@ -14,10 +14,10 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from graphssl_jax._src.graph.layout import Layout
+from graphssl_jax._src.graph.layout import Gaps, Layout
 
 # A layout with its placed values.
-Matrix = tuple[Layout, Any]
+Matrix = tuple[Layout | Gaps, Any]
 
 _product_p = Primitive("graph_product")
 

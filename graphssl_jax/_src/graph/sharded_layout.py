@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 from graphssl_jax._src.base.mesh import pad_rows, split_rows
 from graphssl_jax._src.base.numerics import by_row, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.graph.layout import UNREACHABLE, Layout, Slots, SparseLayout, oriented_edges
+from graphssl_jax._src.graph.layout import Layout, Slots, SparseLayout, Term, oriented_edges, plus_diagonal
 
 
 @pytree_dataclass
@@ -47,27 +47,31 @@ class ShardedLayout(Layout):
         slots = self._on_devices(ShardedLayout._collect, weights)
         return slots._replace(diagonal=None if diagonal is None else pad_rows(diagonal, self.mesh.size))
 
-    def multiply(self, values: Slots, x: Array) -> Array:
+    def multiply(self, values: Slots, x: Array, *, gaps: bool = False) -> Array:
         def multiply(layout: ShardedLayout, values: Slots, x: Array) -> Array:
-            sums = layout.part.multiply(values._replace(diagonal=None), layout._fetch(x))
-            sums = layout._merge_hubs(sums, lax.psum, "add")
-            return sums if values.diagonal is None else sums + by_row(values.diagonal, x) * x
+            own = layout._append_hubs(x) if gaps else None
+            sums = layout.part.multiply(values._replace(diagonal=None), layout._fetch(x), own)
+            return plus_diagonal(layout._merge_hubs(sums, "add"), values.diagonal, x)
 
         return self._on_devices(multiply, values, x)[: self.num_rows]
 
-    def outer(self, left: Array, right: Array) -> Slots:
+    def multiply_gaps(self, values: Slots, x: Array) -> Array:
+        return self.multiply(values, x, gaps=True)
+
+    def outer(self, left: Array, right: Array, *, gaps: bool = False) -> Slots:
         def outer(layout: ShardedLayout, left: Array, right: Array) -> Slots:
-            slots = layout.part.outer(layout._append_hubs(left), layout._fetch(right))
+            own = layout._append_hubs(right) if gaps else None
+            slots = layout.part.outer(layout._append_hubs(left), layout._fetch(right), gaps=gaps, own=own)
             return slots._replace(diagonal=(left * right).sum(axis=-1))
 
         return self._on_devices(outer, left, right)
 
-    def min_plus(self, gains: Slots, keys: Array) -> Array:
-        def min_plus(layout: ShardedLayout, gains: Slots, keys: Array) -> Array:
-            bounds = jnp.pad(keys, (0, layout.part.num_rows - len(keys)), constant_values=UNREACHABLE)
-            return layout._merge_hubs(layout.part.lower_bounds(bounds, gains, layout._fetch(keys)), lax.pmin, "min")
+    def reduce_rows(self, values: Slots, x: Array, term: Term, how: str) -> Array:
+        def reduce(layout: ShardedLayout, values: Slots, x: Array) -> Array:
+            results = layout.part.reduce_rows(values, layout._fetch(x), term, how, layout._append_hubs(x))
+            return layout._merge_hubs(results, how)
 
-        return self._on_devices(min_plus, gains, keys)[: self.num_rows]
+        return self._on_devices(reduce, values, x)[: self.num_rows]
 
     def conform(self, weights: Array) -> Array:
         size = self.num_given_edges
@@ -146,11 +150,13 @@ class ShardedLayout(Layout):
         owned = x.at[self._own_hubs(self.hubs, len(x))].get(mode="fill", fill_value=0)
         return jnp.concatenate([x, lax.psum(owned, self._axis)])
 
-    def _merge_hubs(self, results: Array, reduce: Callable[[Array, str], Array], scatter: str) -> Array:
+    def _merge_hubs(self, results: Array, how: str) -> Array:
         if self.hubs is None:
             return results
         own, shares = jnp.split(results, [len(results) - len(self.hubs)])
-        return getattr(own.at[self._own_hubs(self.hubs, len(own))], scatter)(reduce(shares, self._axis), mode="drop")
+        shares = {"add": lax.psum, "min": lax.pmin, "max": lax.pmax}[how](shares, self._axis)
+        # A hub's own row is empty, and empty slots may count any number of times.
+        return getattr(own.at[self._own_hubs(self.hubs, len(own))], how)(shares, mode="drop")
 
 
 def padded_edge_count(num_edges: int, num_devices: int) -> int:

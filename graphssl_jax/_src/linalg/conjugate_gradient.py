@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients, independently in each column."""
+"""The default solver: conjugate gradients in each column, or GMRES where the matrix is not symmetric."""
 
 import dataclasses
 import math
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.sparse.linalg import gmres
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
@@ -15,9 +16,7 @@ from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver, require_limits, tolerance
 
-# The recurrence's residual drifts from the true one through rounding. A true residual above this
-# share of b means more than rounding: the matrix is singular in this precision, or is not linear.
-_MAX_DRIFT = 0.05
+_RESTART = 30
 _MIN_WIDENED_ROWS = 2**15
 
 
@@ -29,7 +28,7 @@ class ConjugateGradient(Solver):
 
     Attributes:
         tol: The relative residual to reach in every column, in the preconditioner's norm. `None` is
-            1e-6 in float32 and 1e-12 in float64. May be traced.
+            1e-6 in float32 and 1e-12 in float64. The estimate of the error must be small too. May be traced.
         max_steps: The limit for one solve. May be traced.
         check_derivatives: A derivative solve has no flag to return, so one that does not converge
             gives NaN. If false, it gives its last iterate.
@@ -39,12 +38,10 @@ class ConjugateGradient(Solver):
     _: dataclasses.KW_ONLY
     max_steps: int | Array = 10_000
     check_derivatives: bool = static(default=True)
-    # Asks for the tolerance in the Euclidean norm as well as the preconditioner's.
-    _plain_norm = False
     _needs_symmetry = True
 
     def solve(self, matvec: LinearMap, b: Array, *, preconditioner: LinearMap, init: Array | None) -> Solution:
-        return _conjugate_gradient(matvec, b, self, preconditioner, init)
+        return self._tuned().solve(matvec, b, preconditioner=preconditioner, init=init)
 
     def check(self, size: int) -> None:
         require_limits(self.tol, self.max_steps)
@@ -52,17 +49,35 @@ class ConjugateGradient(Solver):
     def _ran_out_of_steps(self, result: Any) -> bool:
         return checks.is_concrete(self.max_steps) and bool(np.max(result.num_steps) >= np.asarray(self.max_steps))
 
-    def _with_default_tolerance(self, tol: float) -> Solver:
-        return dataclasses.replace(self, tol=tol) if self.tol is None else self
-
-    def _for_derivatives(self) -> Solver:
-        # A cotangent is as large on a node of tiny degree as elsewhere, and would swamp the other norm.
-        solver = dataclasses.replace(self)
-        vars(solver)["_plain_norm"] = True
-        return solver
+    def _tuned(self, **settings: Any) -> Solver:
+        return Krylov(**(vars(self) | settings))
 
 
 DEFAULT_SOLVER = ConjugateGradient()
+
+
+@pytree_dataclass
+class Krylov(ConjugateGradient):
+    """`ConjugateGradient` with the settings that the library chooses for each system."""
+
+    symmetric: bool = static(default=True)  # if false, the steps are GMRES's
+    flexible: bool = static(default=False)  # for a preconditioner that is not linear
+    plain_norm: bool = static(default=False)  # asks for the tolerance in the Euclidean norm too
+
+    @property
+    def _needs_symmetry(self) -> bool:  # type: ignore[override]
+        return self.symmetric
+
+    def solve(self, matvec: LinearMap, b: Array, *, preconditioner: LinearMap, init: Array | None) -> Solution:
+        # Scaling each column keeps the squares of a tiny b, such as a cotangent, from underflowing.
+        largest = jnp.abs(b).max(axis=0)
+        scale = inverse_power_of_two(largest)
+        init = None if init is None else jnp.where(largest > 0, init * scale, 0)
+        # Far below rounding, the recurrences would underflow and divide zero by zero.
+        goal = jnp.maximum(tolerance(self.tol, b.dtype), jnp.finfo(b.dtype).eps ** 2) ** 2
+        run = _conjugate_gradient if self.symmetric else _gmres
+        x, errors, num_steps = run(matvec, b * scale, preconditioner, init, goal, self)
+        return Solution(x / scale, jnp.all(errors <= goal), num_steps, jnp.sqrt(errors.max()))
 
 
 class _State(NamedTuple):
@@ -78,56 +93,88 @@ class _State(NamedTuple):
 
 
 def _conjugate_gradient(
-    matvec: LinearMap, b: Array, solver: ConjugateGradient, precondition: LinearMap, init: Array | None
-) -> Solution:
-    # Scaling each column keeps the squares of a tiny b, such as a cotangent, from underflowing.
-    largest = jnp.abs(b).max(axis=0)
-    scale = inverse_power_of_two(largest)
-    b = b * scale
-    preconditioned = precondition(b)
-    energy = full_energy = _dot(b, preconditioned)
+    matvec: LinearMap, b: Array, precondition: LinearMap, init: Array | None, goal: Array, solver: Krylov
+) -> tuple[Array, Array, Array]:
+    """Returns x, each column's squared relative residual, and the number of steps."""
     full_norm = _dot(b, b)
+    full_energy = None if init is None else _dot(b, precondition(b))
 
-    def error_of(residual: Array, energy: Array) -> Array:
-        error = jnp.abs(safe_divide(energy, full_energy))
-        return jnp.maximum(error, safe_divide(_dot(residual, residual), full_norm)) if solver._plain_norm else error
-
-    x, residual = jnp.zeros_like(b), b
-    if init is not None:
-        x = jnp.where(largest > 0, init * scale, 0)
-        residual = b - matvec(x)
-        preconditioned = precondition(residual)
-        energy = _dot(residual, preconditioned)
-    # Far below rounding, the recurrence would underflow and divide zero by zero.
-    goal = jnp.maximum(tolerance(solver.tol, b.dtype), jnp.finfo(b.dtype).eps ** 2) ** 2
-
-    def advance(state: _State) -> _State:
+    def advance(state: tuple[_State, Array]) -> tuple[_State, Array]:
+        # The first pass takes a step of length zero, which spares compiling the preconditioner twice.
+        (last, reference), is_first = state, state[0].step < 0
         # Updating the direction first lets XLA do it in place.
-        direction = state.preconditioned + state.momentum * state.direction
+        direction = last.preconditioned + last.momentum * last.direction
         image = matvec(direction)
         curvature = _dot(direction, image)
-        active = state.active & (curvature > 0)
-        length = jnp.where(active, state.energy / curvature, 0)
-        x, residual = state.x + length * direction, state.residual - length * image
+        moves = last.active & (curvature > 0)
+        length = jnp.where(moves, last.energy / curvature, 0)
+        x, residual = last.x + length * direction, last.residual - length * image
         preconditioned = precondition(residual)
         energy = _dot(residual, preconditioned)
-        momentum = jnp.where(active, energy / state.energy, 0)
-        error = error_of(residual, energy)
-        active &= error > goal
-        return _State(x, residual, preconditioned, direction, momentum, energy, error, active, state.step + 1)
+        momentum = -_dot(preconditioned, image) / curvature if solver.flexible else energy / last.energy
+        reference = jnp.where(is_first, energy, reference) if full_energy is None else reference
+        # A preconditioner that does not see the residual has not removed it.
+        error = jnp.where((reference > 0) | (full_norm == 0), jnp.abs(safe_divide(energy, reference)), 1)
+        if solver.plain_norm:
+            error = jnp.maximum(error, safe_divide(_dot(residual, residual), full_norm))
+        active = (moves | is_first) & (error > goal)
+        momentum = jnp.where(moves, momentum, 0)
+        return _State(x, residual, preconditioned, direction, momentum, energy, error, active, last.step + 1), reference
 
-    error = error_of(residual, energy)
-    final = lax.while_loop(
-        lambda state: state.active.any() & (state.step < solver.max_steps),
+    zeros, zero = jnp.zeros_like(b), jnp.zeros_like(full_norm)
+    x, residual = (zeros, b) if init is None else (init, b - matvec(init))
+    start = _State(x, residual, zeros, zeros, zero, zero, zero, jnp.ones(len(zero), bool), jnp.int32(-1))
+    final, _ = lax.while_loop(
+        lambda state: state[0].active.any() & (state[0].step < solver.max_steps),
         advance,
-        _State(x, residual, preconditioned, b, jnp.zeros_like(energy), energy, error, error > goal, jnp.int32(0)),
+        (start, zero if full_energy is None else full_energy),
     )
-    true_residual = b - matvec(final.x)
-    reached = jnp.sqrt(final.error.max())
-    drift = jnp.sqrt(safe_divide(_dot(true_residual, true_residual), full_norm).max())
-    trusted = drift <= jnp.maximum(_MAX_DRIFT, 100 * reached)
-    converged = jnp.all(final.error <= goal) & trusted
-    return Solution(final.x / scale, converged, final.step, jnp.where(trusted, reached, drift))
+    return final.x, final.error, final.step
+
+
+def few_steps(matvec: LinearMap, b: Array, precondition: LinearMap, num_steps: int) -> Array:
+    """Takes a fixed number of flexible steps from zero."""
+
+    def advance(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, residual, direction, image, curvature = state
+        preconditioned = precondition(residual)
+        direction = preconditioned - safe_divide(_dot(preconditioned, image), curvature) * direction
+        image = matvec(direction)
+        curvature = _dot(direction, image)
+        length = jnp.where(curvature > 0, _dot(direction, residual) / curvature, 0)
+        return x + length * direction, residual - length * image, direction, image, curvature
+
+    zeros = jnp.zeros_like(b)
+    return lax.fori_loop(0, num_steps, advance, (zeros, b, zeros, zeros, zeros[0]))[0]
+
+
+def _gmres(
+    matvec: LinearMap, b: Array, precondition: LinearMap, init: Array | None, goal: Array, solver: Krylov
+) -> tuple[Array, Array, Array]:
+    """Restarts JAX's GMRES, on all columns as one, until each has met its goal or nothing moves."""
+    x = jnp.zeros_like(b) if init is None else init
+    residual, reference = precondition(b - matvec(x)), precondition(b)
+    unit = inverse_power_of_two(jnp.abs(reference).max(axis=0))
+
+    def errors_of(residual: Array) -> Array:
+        return safe_divide(_dot(residual * unit, residual * unit), _dot(reference * unit, reference * unit))
+
+    def restart(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        x, residual, _, step = state
+        errors, scale = errors_of(residual), inverse_power_of_two(jnp.abs(residual).max(axis=0))
+        rhs, operator = jnp.where(errors > goal, residual * scale, 0), lambda x: precondition(matvec(x))
+        # Past this gain, rounding would spoil its basis.
+        tol = jnp.finfo(b.dtype).eps ** 0.5
+        update = gmres(operator, rhs, tol=tol, restart=_RESTART, maxiter=1, solve_method="incremental")[0] / scale
+        residual -= operator(update)
+        return x + update, residual, (errors_of(residual) < (1 - 1e-4) * errors).any(), step + _RESTART
+
+    x, residual, _, step = lax.while_loop(
+        lambda state: (errors_of(state[1]) > goal).any() & state[2] & (state[3] < solver.max_steps),
+        restart,
+        (x, residual, jnp.array(True), jnp.int32(0)),
+    )
+    return x, errors_of(residual), step
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -65,7 +65,7 @@ def fixed_point(
     def flat_step(x: Array) -> Array:
         return ravel_pytree(step(unravel(x)))[0].astype(start.dtype)
 
-    def solve_linear(jacobian: LinearMap, rhs: Array) -> Solution:
+    def solve_linear(jacobian: LinearMap, rhs: Array, transposed: bool) -> Solution:
         return _settle(lambda x: x - jacobian(x) + rhs, rhs, sizes, tol, max_steps)
 
     solution = with_implicit_derivatives(

@@ -56,6 +56,7 @@ class Solver(abc.ABC):
     """
 
     tol: float | Array | None = None
+    max_steps: int | Array = 10_000
     check_derivatives: bool = True
 
     # The library asks these of any solver. One that JAX differentiates through is either direct or unrolled.
@@ -85,10 +86,8 @@ class Solver(abc.ABC):
     def _ran_out_of_steps(self, result: Any) -> bool:
         return self._is_unrolled
 
-    def _with_default_tolerance(self, tol: float) -> "Solver":
-        return self
-
-    def _for_derivatives(self) -> "Solver":
+    def _tuned(self, **settings: Any) -> "Solver":
+        """Returns the solver with those of `Krylov`'s settings that it has."""
         return self
 
 

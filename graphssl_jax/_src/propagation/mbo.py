@@ -14,12 +14,14 @@ from graphssl_jax._src.base.numerics import any_true, safe_divide, without_deriv
 from graphssl_jax._src.graph.components import component_roots, component_sums
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.linalg.coarsening import coarsen
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.heat import smoother
+from graphssl_jax._src.linalg.laplacian import warn_if_missed
 from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
 from graphssl_jax._src.propagation.poisson import poisson
-from graphssl_jax._src.propagation.result import Propagation, warn_if_missed
+from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 
 _MAX_HEAT_STEPS = 100_000
@@ -76,7 +78,7 @@ def poisson_mbo(
     class_priors = as_class_priors(class_priors, targets.shape[1])
     num_rounds = checks.as_ids("num_rounds", num_rounds, (), "one number", start=1, stop=2**31 - 1)
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
-    start, fits, result = _poisson_mbo(graph, targets, mask, class_priors, num_rounds, heat_steps, solver)
+    start, fits, result = _poisson_mbo(coarsen(graph), targets, mask, class_priors, num_rounds, heat_steps, solver)
     warn_if_missed("poisson_mbo's first solve", start, solver, graph)
     if not checks.is_traced(result) and not fits:
         message = (

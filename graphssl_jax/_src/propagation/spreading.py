@@ -6,15 +6,17 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.graph.components import component_roots
-from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.graph.components import component_roots, reached_nodes
+from graphssl_jax._src.graph.graph import Graph, real_weights
 from graphssl_jax._src.graph.operators import degrees
+from graphssl_jax._src.linalg.coarsening import coarsen
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
-from graphssl_jax._src.linalg.laplacian import solve_on_nodes
+from graphssl_jax._src.linalg.laplacian import laplacian_solve, warn_if_missed
 from graphssl_jax._src.linalg.solve import map_values
 from graphssl_jax._src.linalg.solvers import Solver
-from graphssl_jax._src.propagation.result import Propagation, from_solution, warn_if_missed
-from graphssl_jax._src.propagation.targets import check_problem, labelled_rows, reached_nodes
+from graphssl_jax._src.propagation.result import Propagation, from_solution
+from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 
 
 def label_spreading(
@@ -41,7 +43,7 @@ def label_spreading(
     [0.667, 0.333]
     """
     targets, mask, init = check_problem("label_spreading", graph, targets, mask, solver, init, zeros_matter=False)
-    result = _label_spreading(graph, targets, as_alpha(alpha), mask, solver, init)
+    result = _label_spreading(coarsen(graph), targets, as_alpha(alpha), mask, solver, init)
     return warn_if_missed("label_spreading", result, solver, graph)
 
 
@@ -56,24 +58,20 @@ def _label_spreading(
     graph: Graph, targets: Array, alpha: Array, mask: Array | None, solver: Solver, init: Array | None
 ) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
-    graph = graph.with_weights(graph.weights.astype(targets.dtype))
-    alpha = alpha.astype(targets.dtype)
     reached = reached_nodes(component_roots(graph), labelled)
-    degree = degrees(graph)
-    degree = jnp.where(degree == 0, 1, degree)
-    root = jnp.sqrt(degree)[:, None]
-    if init is not None:
-        init = jnp.where(reached[:, None], init, 0)
-    elif solver._is_unrolled:
-        init = targets
-    # With F = D^½ U, the system is (D - αA) U = (1 - α) D^½ Y.
-    solution = solve_on_nodes(
-        graph,
+    # F does not depend on the weights' unit. A large one keeps the lightest from underflowing.
+    weights = real_weights(graph).astype(targets.dtype)
+    weights = weights * inverse_power_of_two(weights.max(initial=0) / 2**20)
+    degree, alpha = degrees(graph.with_weights(weights)), alpha.astype(targets.dtype)
+    root = jnp.sqrt(jnp.where(degree == 0, 1, degree))[:, None]
+    init = targets if init is None and solver._is_unrolled else init
+    # With F = D^½ U, the system is (αL + (1 - α)D) U = (1 - α) D^½ Y.
+    solution = laplacian_solve(
+        graph.with_weights(alpha * weights),
         (1 - alpha) * root * targets,
-        degree=degree,
-        free=graph.node_mask,
+        shift=jnp.where(degree == 0, 1, (1 - alpha) * degree),
+        mask=~reached,
         solver=solver,
         init=None if init is None else init / root,
-        alpha=alpha,
     )
-    return from_solution(graph, map_values(lambda x: root * x, solution), reached)
+    return from_solution(map_values(lambda x: root * x, solution), reached)

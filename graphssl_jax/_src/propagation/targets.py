@@ -7,7 +7,6 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.solvers import Solver
@@ -79,8 +78,3 @@ def labelled_rows(graph: Graph, targets: Array, mask: Array | None) -> tuple[Arr
     kept = graph.node_mask if mask is None else mask & graph.node_mask
     targets = jnp.where(kept[:, None], targets, 0).astype(jnp.result_type(targets, graph.weights))
     return targets, (targets != 0).any(axis=1) if mask is None else kept
-
-
-def reached_nodes(roots: Array, labelled: Array) -> Array:
-    """Returns which nodes share a component with a labelled one."""
-    return take(jnp.zeros_like(labelled).at[roots].max(labelled), roots)

@@ -1,0 +1,126 @@
+"""The matrix L + diag(shift), with what a solve needs of it: products, preconditioners and estimates of error."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.operators import Operator, degrees, edge_operator, gap_operator, row_reducer
+from graphssl_jax._src.linalg.clusters import find_clusters
+from graphssl_jax._src.linalg.conjugate_gradient import Krylov
+from graphssl_jax._src.linalg.multigrid import cell_count, coarse_correction
+from graphssl_jax._src.linalg.solvers import Solver
+
+# The steps after which a solve starts again with the clusters' help, without and with a coarse level.
+_PATIENCE, _COARSE_PATIENCE = 300, 1500
+# Jacobi steps in a directed graph's preconditioner. An even number would be blind to a swing between two sides.
+_SWEEPS = 7
+
+
+class Helper(NamedTuple):
+    """What helps to solve for one set of free rows."""
+
+    precondition: Callable[[Array, Array], Array]  # of a residual, and whether to spend more on it
+    estimate: Callable[[Array, Array], Array]  # each entry's error, from the residual and from the error of b
+    tuned: Callable[..., Solver]
+    patience: int
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """The graph has no self-loops, and its padding weighs zero."""
+
+    graph: Graph
+    shift: Array
+    transposed: bool = False
+
+    def __post_init__(self) -> None:
+        # Made here, since what is first made inside a loop cannot be used outside it.
+        self.diagonal, self.matvec, self._reduce  # noqa: B018
+
+    @functools.cached_property
+    def diagonal(self) -> Array:
+        return degrees(self.graph) + self.shift
+
+    @functools.cached_property
+    def matvec(self) -> Operator:
+        if not self.graph.directed:
+            return gap_operator(self.graph, self.graph.weights, self.shift)
+        operator = edge_operator(self.graph, -self.graph.weights, self.diagonal)
+        return operator.T if self.transposed else operator
+
+    @functools.cached_property
+    def _reduce(self) -> Callable[..., Array]:
+        return row_reducer(self.graph, self.graph.weights, incoming=self.transposed)
+
+    def residual(self, b: Array, x: Array) -> Array:
+        """Returns b - Mx, with little more error than its own last digit.
+
+        Each edge's flow is cut in two. The leading parts lie on a grid, and so add up exactly, even at a hub.
+        """
+        width, eps = x.shape[1], jnp.finfo(x.dtype).eps
+        grid = 4 * eps / inverse_power_of_two(self.diagonal.max() * jnp.abs(x).max(axis=0))
+        grid = jnp.maximum(grid, jnp.finfo(x.dtype).tiny)
+
+        def parts(weight: Array, own: Array, other: Array) -> Array:
+            flow = weight * (own - other)
+            leading = lax.round(flow / grid, lax.RoundingMethod.TO_NEAREST_EVEN) * grid
+            return jnp.concatenate([leading, flow - leading], axis=-1)
+
+        shift = self.diagonal - degrees(self.graph, incoming=True) if self.transposed else self.shift
+        sums = self._reduce(x, parts, "add")
+        return (b - sums[:, :width]) - sums[:, width:] - shift[:, None] * x
+
+    def helper(self, free: Array) -> Helper:
+        inverse = jnp.where(free, safe_divide(1.0, self.diagonal), 0)[:, None]
+        return (self._directed_helper if self.graph.directed else self._undirected_helper)(free, inverse)
+
+    def _undirected_helper(self, free: Array, inverse: Array) -> Helper:
+        graph, given, num_cells = self.graph, self.graph._coarsening, cell_count(self.graph.num_nodes)
+        clusters = find_clusters(graph, self.shift, self.diagonal, free, num_cells)
+        coarse: Any = jnp.zeros_like
+        if given is not None:
+            coarse = coarse_correction(graph, self.shift, free, given.levels, given.cells, given.num_cells)
+        elif num_cells:
+            coarse = coarse_correction(graph, self.shift, free, (), clusters.cells(num_cells), num_cells)
+
+        def precondition(residual: Array, is_hard: Array) -> Array:
+            plain = inverse * residual + coarse(residual)
+            return lax.cond(is_hard, lambda z: z + clusters.errors(residual, graph.mesh), lambda z: z, plain)
+
+        def estimate(residual: Array, b_error: Array) -> Array:
+            # What the sums over a cluster may have lost does not cancel.
+            doubt = (jnp.finfo(residual.dtype).eps * jnp.abs(residual) + jnp.abs(b_error)).min(axis=1, keepdims=True)
+            errors = clusters.errors(jnp.concatenate([residual, doubt], axis=1), graph.mesh)
+            return jnp.abs(inverse * residual + errors[:, :-1]) + errors[:, -1:]
+
+        def tuned(solver: Solver, **limits: Any) -> Solver:
+            return solver._tuned(flexible=given is not None and bool(given.levels), **limits)
+
+        return Helper(precondition, estimate, tuned, _COARSE_PATIENCE if num_cells else _PATIENCE)
+
+    def _directed_helper(self, free: Array, inverse: Array) -> Helper:
+        def matvec(x: Array) -> Array:
+            return jnp.where(free[:, None], self.matvec(x), x)
+
+        def precondition(residual: Array, _: Any = None) -> Array:
+            return lax.fori_loop(
+                0, _SWEEPS, lambda _, x: x + inverse * (residual - matvec(x)), jnp.zeros_like(residual)
+            )
+
+        def estimate(residual: Array, _: Array) -> Array:
+            # M⁻¹ has no negative entry. So where Mt = diag(M), what is left unsolved causes at most t · left / diag(M).
+            rhs = jnp.concatenate([residual, jnp.where(free, self.diagonal, 0)[:, None]], axis=1)
+            found = Krylov(1e-4, symmetric=False).solve(matvec, rhs, preconditioner=precondition, init=None).value
+            left = jnp.abs(inverse * (rhs - matvec(found))).max(axis=0)
+            errors = jnp.abs(found[:, :-1]) + 2 * found[:, -1:] * left[:-1]
+            # The transpose's diagonal is known only to its rounding.
+            is_blurred = self.transposed & (found[:, -1].max() * jnp.finfo(rhs.dtype).eps > 0.01)
+            return jnp.where((left[-1] <= 0.5) & ~is_blurred, errors, jnp.inf)
+
+        return Helper(precondition, estimate, lambda solver, **limits: solver._tuned(symmetric=False, **limits), 2**30)
