@@ -52,11 +52,14 @@ def test_the_documented_p_laplacian_rule_is_harmonic_at_two_and_has_right_gradie
     rule = run_page(ROOT / "docs/own-methods.md")["p_laplacian"]
     graph = gs.from_edges([0, 1, 2, 3, 1], [1, 2, 3, 4, 3], [1.0, 2.0, 0.5, 3.0, 1.5], num_nodes=5)
     targets = gs.one_hot([0, -1, -1, -1, 1], 2)
-    assert jnp.allclose(rule(graph, targets, p=2.0), gs.harmonic(graph, targets).scores, atol=1e-9)
+    for mask in None, jnp.array([True, False, True, False, True]):
+        result = rule(graph, targets, mask=mask, p=2.0)
+        assert result.converged
+        assert jnp.allclose(result.scores, gs.harmonic(graph, targets, mask=mask).scores, atol=1e-9)
 
     @jax.jit
     def score(weights):
-        return rule(graph.with_weights(weights), targets, p=3.0)[2, 0]
+        return rule(graph.with_weights(weights), targets, p=3.0).scores[2, 0]
 
     differences = [(score(graph.weights + step) - score(graph.weights - step)) / 2e-5 for step in 1e-5 * jnp.eye(5)]
     assert jnp.allclose(jax.grad(score)(graph.weights), jnp.array(differences), atol=1e-6)
