@@ -26,7 +26,7 @@ _MIN_BLOCK = 2048
 _MAX_BLOCKS = 32
 _MAX_DENSE_GAPS = 256  # rows
 _MAX_DENSE_TERMS = 2**22
-_REDUCTIONS: dict[str, Callable[..., Array]] = {"add": jnp.sum, "min": jnp.min, "max": jnp.max}
+_COMBINATIONS: dict[str, Any] = {"add": jnp.add, "min": jnp.minimum, "max": jnp.maximum}
 
 Term = Callable[[Array, Array, Array], Array]
 
@@ -47,6 +47,9 @@ class Layout(abc.ABC):
     def kind(self, num_entries: int) -> str:
         """Returns "dense"; "padded" if its sizes follow from the shapes alone; or else "sparse"."""
         return "sparse"
+
+    def renumbered(self, order: np.ndarray, ranks: np.ndarray) -> "Layout":
+        raise NotImplementedError
 
     def conform(self, weights: Array) -> Array:
         """Returns a user's weights as the graph stores them."""
@@ -138,7 +141,7 @@ class DenseLayout(Layout):
 
     def reduce_rows(self, values: tuple[Array, Any], x: Array, term: Term, how: str) -> Array:
         def reduce(row: tuple[Array, Array]) -> Array:
-            return _REDUCTIONS[how](term(by_row(row[0], x), row[1], x), axis=0)
+            return _COMBINATIONS[how].reduce(term(by_row(row[0], x), row[1], x), axis=0)
 
         return lax.map(reduce, (values[0], x), batch_size=max(_MAX_DENSE_TERMS // x.size, 1))
 
@@ -197,6 +200,18 @@ class SparseLayout(Layout):
         tail = oriented_edges(self.tail_edges, self.tail_rows, self.tail_columns, num_edges, transposed)
         return dataclasses.replace(self, head_edges=head, tail_edges=tail)
 
+    def renumbered(self, order: np.ndarray, ranks: np.ndarray) -> "SparseLayout":
+        """Moves node `order[i]` to i, on the host. `ranks` is the inverse, with one more entry for none."""
+        old = jax.tree.map(np.asarray, self)
+        chunks = np.argsort(ranks.take(old.tail_rows), kind="stable")
+        head = ranks.take(old.head_columns.take(order, axis=0)), old.head_edges.take(order, axis=0)
+        tail = (
+            ranks.take(old.tail_columns[chunks], mode="clip"),
+            old.tail_edges[chunks],
+            ranks.take(old.tail_rows[chunks]),
+        )
+        return jax.device_put(SparseLayout(*head, *tail, old.used_blocks, self.num_blocks))
+
     def place(self, weights: Array, diagonal: Array | None = None) -> Slots:
         return Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)
 
@@ -235,7 +250,9 @@ class SparseLayout(Layout):
 
         def reduce(own: Array, columns: Array, slots: Array) -> Array:
             others = take(x, columns)
-            return _REDUCTIONS[how](term(by_row(slots, others), own[:, None], others), axis=1)
+            # XLA on a CPU is ten times slower to reduce a short axis than to combine its slices.
+            terms = (term(by_row(slots[:, j], x), own, others[:, j]) for j in range(columns.shape[1]))
+            return functools.reduce(_COMBINATIONS[how], terms)
 
         own = x if own is None else own
         return self._fold_tail(reduce(own, self.head_columns, values.head), values.tail, own, reduce, how)
@@ -280,7 +297,7 @@ def arrange(
     """`sparse_layout` with any `sizes(degrees)`. NumPy entries give a layout of NumPy arrays."""
     xp: Any = np if isinstance(rows, np.ndarray) else jnp
     num_entries = len(rows)
-    rows, order = _sorted_stably(rows)
+    rows, order = sorted_stably(rows)
     offsets = xp.searchsorted(rows, xp.arange(num_nodes + 1, dtype=rows.dtype)).astype("int32")
     columns = xp.append(columns[order], np.int32(0))
     edges = xp.append(edges[order], np.int32(num_edges))
@@ -306,7 +323,7 @@ def arrange(
     return SparseLayout(*head, *tail, tail_rows, used_blocks, num_blocks)
 
 
-def _sorted_stably(rows: Any) -> tuple[Any, Any]:
+def sorted_stably(rows: Any) -> tuple[Any, Any]:
     """Returns the rows in order, and where each stood."""
     if not isinstance(rows, np.ndarray):
         return lax.sort_key_val(rows, jnp.arange(len(rows), dtype=jnp.int32))

@@ -33,7 +33,7 @@ class Clusters(NamedTuple):
 
     parents: Array
     resistances: Array  # one over the shifts in a cluster plus the weights that leave it
-    # Each node's cluster, counted from 0 and with n for none, in the last round with more than `num_cells`, and the next.
+    # Each node's cluster, from 0 and with n for none, in the last round with more than `num_cells`, and in the next.
     finer: Array
     coarser: Array
 

@@ -5,13 +5,15 @@ import weakref
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.graph.graph import Graph, assemble, require_graph
+from graphssl_jax._src.graph.graph import Graph, assemble, require_graph, with_layouts
+from graphssl_jax._src.graph.layout import sorted_stably
 from graphssl_jax._src.linalg.clusters import JITTER
 
 _MIN_NODES = 4096
@@ -22,6 +24,7 @@ _MAX_HOPS = 9
 _MIN_STRENGTH = 0.01
 # New weights keep the groups unless they have changed, beside one another, by more than this factor.
 _MAX_CHANGE = 30
+_MILD = 3e-5
 
 
 @pytree_dataclass
@@ -29,16 +32,27 @@ class Level:
     """A graph whose nodes are groups of a finer graph's. An id past the end is none."""
 
     graph: Graph
-    groups: Array  # for each finer node
-    edges: Array  # for each finer edge
+    groups: Any  # for each finer node
+    edges: Any  # for each finer edge
     num_steps: int = static()  # taken here for each step on the finer graph
 
 
 @pytree_dataclass
 class Coarsening:
+    """Everything here is of `graph`, in which the nodes of a group follow one another, so that they share a cache."""
+
+    graph: Graph  # with the weights that decided the groups
+    order: Any  # each of its nodes' id in the original
+    ranks: Any  # the inverse
     levels: tuple[Level, ...]
-    cells: Array  # of the last level's nodes, few enough for a dense solve
+    cells: Any  # of the last level's nodes, few enough for a dense solve
     num_cells: int = static()
+
+    def sees_all_errors(self, weights: Array) -> Array:
+        """Whether the groups still follow the strong edges, and no link is so weak that the dense solve loses it."""
+        ratios = jnp.where((weights > 0) | (self.graph.weights > 0), weights / self.graph.weights, jnp.nan)
+        lightest = jnp.where(weights > 0, weights, jnp.inf).min()
+        return (jnp.nanmax(ratios) <= _MAX_CHANGE * jnp.nanmin(ratios)) & (lightest >= _MILD * weights.max())
 
 
 class _Edges(NamedTuple):
@@ -64,6 +78,7 @@ def coarsen(graph: Graph) -> Graph:
     """
     require_graph(graph)
     is_plain = graph.mesh is None and not graph.directed and checks.is_concrete(graph.senders, graph.receivers)
+    is_plain = is_plain and graph._layouts[0].kind(2 * graph.num_edges) != "dense"
     if graph._coarsening is not None or graph.num_nodes < _MIN_NODES or not is_plain:
         return graph
     name = id(graph.senders)
@@ -88,7 +103,8 @@ def _coarsening(graph: Graph) -> Coarsening | None:
     size, edges = graph.num_nodes, _Edges(*map(np.asarray, (graph.senders, graph.receivers, graph.weights)))
     is_real = (edges.senders != edges.receivers) & (edges.weights > 0) & np.isfinite(edges.weights)
     weights = np.where(is_real, edges.weights, 0)
-    edges = edges._replace(weights=(weights / (weights.max(initial=0) or 1)).astype(np.float32))
+    weights = (weights / (weights.max(initial=0) or 1)).astype(np.float32)
+    edges = edges._replace(weights=weights)
     real = edges if is_real.all() else _Edges(*(values[is_real] for values in edges))
     if not _is_wide(size, real):
         return None
@@ -96,13 +112,27 @@ def _coarsening(graph: Graph) -> Coarsening | None:
     while True:
         groups, size = _grouped(rng, size, real)
         if size <= _MAX_CELLS:
-            return Coarsening(tuple(levels), jax.device_put(np.where(groups < size, groups, _MAX_CELLS)), _MAX_CELLS)
+            return _in_order(graph, weights, levels, np.where(groups < size, groups, _MAX_CELLS))
         places, coarse = _contracted(np.append(groups, np.int32(size)), size, edges)
         # Each level must cost less than the one before, or the work would grow with their number.
         num_steps = int(np.clip(len(real.senders) / (1.5 * len(coarse.senders) + 1), 1, 3))
         smaller = assemble(*coarse, num_nodes=size, directed=False, fitted=True)
-        levels.append(Level(smaller, *jax.device_put((groups, places)), num_steps))
+        levels.append(Level(smaller, groups, places, num_steps))
         edges = real = coarse
+
+
+def _in_order(graph: Graph, weights: np.ndarray, levels: list[Level], cells: np.ndarray) -> Coarsening:
+    ranks = np.arange(_MAX_CELLS + 1, dtype=np.int32)
+    for groups in [cells, *(level.groups for level in reversed(levels))]:
+        order = sorted_stably(ranks.take(groups))[1]
+        ranks = np.full(len(order) + 1, len(order), np.int32)
+        ranks[order] = np.arange(len(order), dtype=np.int32)
+    if levels:
+        levels[0] = dataclasses.replace(levels[0], groups=levels[0].groups[order])
+    ends = ranks.take(np.asarray(graph.senders)), ranks.take(np.asarray(graph.receivers))
+    ordered = with_layouts(*ends, weights, (graph._layouts[0].renumbered(order, ranks),), num_nodes=graph.num_nodes)
+    cells = cells if levels else cells[order]
+    return jax.device_put(Coarsening(ordered, order, ranks[:-1], tuple(levels), cells, _MAX_CELLS))
 
 
 def _is_wide(size: int, edges: _Edges) -> bool:

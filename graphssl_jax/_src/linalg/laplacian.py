@@ -102,15 +102,7 @@ def _laplacian_solve(
     graph = graph.with_weights(real_weights(graph).astype(dtype))
     shift = jnp.broadcast_to(shift.astype(dtype), shape[:1])
     mask = jnp.zeros(shape[0], bool) if mask is None else mask
-    if mask.ndim == 1:
-        solution = _solve_columns(graph, shift, solver, mask, b, values, init)
-    else:
-        columns = jax.tree.map(lambda x: x.T[..., None], (b, values, init))
-        each = lax.map(lambda column: _solve_columns(graph, shift, solver, *column), (mask.T, *columns))
-        each = map_values(lambda x: jnp.moveaxis(x[..., 0], 0, -1), each)
-        solution = Solution(
-            each.value, each.converged.all(), each.num_steps.max(), each.residual.max(), each.trajectory
-        )
+    solution = _solve_in_order(graph, shift, solver, mask, b, values, init)
     # Traced input cannot be refused, and a bad weight may pass for a missing edge. A factor spoils the gradient too.
     spoiler = jnp.where(_has_bad_weights(graph) | any_true(~(shift >= 0)), jnp.nan, 1)
     solution = map_values(lambda x: spoiler * x.reshape(*x.shape[:-2], *shape), solution)
@@ -118,9 +110,24 @@ def _laplacian_solve(
     return dataclasses.replace(solution, converged=converged, residual=spoiler * solution.residual)
 
 
+def _solve_in_order(graph: Graph, shift: Array, solver: Solver, *by_node: Any) -> Solution:
+    if (given := graph._coarsening) is None:
+        return _solve_columns(graph, shift, solver, *by_node)
+    node_mask, shift, by_node = jax.tree.map(lambda x: take(x, given.order), (graph.node_mask, shift, by_node))
+    graph = dataclasses.replace(given.graph, weights=graph.weights, node_mask=node_mask, _coarsening=given)
+    return map_values(
+        lambda x: x.take(given.ranks, axis=-2, mode="clip"), _solve_columns(graph, shift, solver, *by_node)
+    )
+
+
 def _solve_columns(
     graph: Graph, shift: Array, solver: Solver, mask: Array, b: Array, values: Array | None, init: Array | None
 ) -> Solution:
+    if mask.ndim == 2:
+        columns = jax.tree.map(lambda x: x.T[..., None], (b, values, init))
+        each = lax.map(lambda column: _solve_columns(graph, shift, solver, *column), (mask.T, *columns))
+        each = map_values(lambda x: jnp.moveaxis(x[..., 0], 0, -1), each)
+        return Solution(each.value, each.converged.all(), each.num_steps.max(), each.residual.max(), each.trajectory)
     fixed = None if values is None else jnp.where((mask & graph.node_mask)[:, None], values, 0)
     free, degree = ~mask & graph.node_mask, degrees(graph)
     is_anchor = ~free | (shift > 0)

@@ -87,8 +87,8 @@ def _remedy(solution: Solution, solver: Solver, asymmetry: Array) -> str:
         return "The matrix is not finite, or is singular in this precision"
     if solver._needs_symmetry:
         return (
-            f"The matrix or the preconditioner is not positive definite, or is nearly singular in {solution.value.dtype}. "
-            "If it may have negative eigenvalues, pass symmetric=False"
+            "The matrix or the preconditioner is not positive definite, or is nearly singular in "
+            f"{solution.value.dtype}. If it may have negative eigenvalues, pass symmetric=False"
         )
     return f"The matrix is singular in {solution.value.dtype}, or needs a better preconditioner"
 

@@ -82,7 +82,8 @@ class System:
 
     def _undirected_helper(self, free: Array, inverse: Array) -> Helper:
         graph, given, num_cells = self.graph, self.graph._coarsening, cell_count(self.graph.num_nodes)
-        clusters = find_clusters(graph, self.shift, self.diagonal, free, num_cells)
+        unseen = free if given is None else free & ~given.sees_all_errors(graph.weights)
+        clusters = find_clusters(graph, self.shift, self.diagonal, unseen, num_cells)
         coarse: Any = jnp.zeros_like
         if given is not None:
             coarse = coarse_correction(graph, self.shift, free, given.levels, given.cells, given.num_cells)
@@ -97,7 +98,8 @@ class System:
             # What the sums over a cluster may have lost does not cancel.
             doubt = (jnp.finfo(residual.dtype).eps * jnp.abs(residual) + jnp.abs(b_error)).min(axis=1, keepdims=True)
             errors = clusters.errors(jnp.concatenate([residual, doubt], axis=1), graph.mesh)
-            return jnp.abs(inverse * residual + errors[:, :-1]) + errors[:, -1:]
+            smooth = 0 if given is None else jnp.abs(coarse(residual))
+            return jnp.abs(inverse * residual + errors[:, :-1]) + errors[:, -1:] + smooth
 
         def tuned(solver: Solver, **limits: Any) -> Solver:
             return solver._tuned(flexible=given is not None and bool(given.levels), **limits)
