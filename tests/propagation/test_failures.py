@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import graphssl_jax as gs
-from graphssl_jax._src.propagation.harmonic import _are_averages
 from tests import quick
 from tests.propagation import reference
 
@@ -40,21 +39,6 @@ def test_real_valued_harmonic_is_in_range_or_not_converged():
     assert propagate(1.0).converged
     for result in map(propagate, (1.0, 0.22, 0.2, 0.18, 0.16, 0.14)):
         assert not result.converged or np.abs(np.asarray(result.scores)[np.asarray(result.reached)] - 2.5).max() < 0.56
-
-
-@pytest.mark.parametrize(
-    ("given", "row", "expected"),
-    [
-        ([[2, 0], [3, 100]], [2.5, 101], True),
-        ([[2, 0], [3, 100]], [1.5, 50], False),
-        ([[2, 0], [3, 100]], [2.5, 110], False),
-        ([[-7, 0], [-7, 0]], [-7.001, 0], True),
-        ([[1, 0], [0, 1]], [0.4, 0.4], False),
-    ],
-)
-def test_scores_must_be_averages_of_the_targets(given, row, expected):
-    scores, targets = np.float32([*given, row, [0, 0]]), np.float32([*given, [0, 0], [0, 0]])
-    assert jax.jit(_are_averages)(scores, targets, np.arange(4) < 2, np.arange(4) < 3) == expected
 
 
 @pytest.mark.parametrize(

@@ -275,7 +275,7 @@ def test_a_pickle_holds_only_public_names_and_fields(model):
     assert b"_src" not in pickle.dumps(restored)
 
 
-@pytest.mark.parametrize("model", [*ALL, LabelSpreading(lopsided_sparse_kernel)], ids=repr)
+@pytest.mark.parametrize("model", [*ALL, pytest.param(LabelSpreading(lopsided_sparse_kernel), id="own")], ids=repr)
 def test_beside_a_tpu_only_the_cpu_gets_float64(model, monkeypatch):
     x, y, _, _ = blobs()
     x, places = np.tile(x, 8) / 8, []
