@@ -61,8 +61,8 @@ def setup(app):
 
 SETTINGS = (gs.ConjugateGradient, gs.Iteration, gs.ClosedForm, gs.Propagation, gs.Solution)
 FOLDERS = {
-    alias.name: node.module.split(".")[2]
-    for node in ast.parse(inspect.getsource(gs)).body
+    alias.name: node.module.split(".")[1]
+    for node in ast.parse(pathlib.Path(gs.__file__).with_suffix(".pyi").read_text("utf-8")).body
     if isinstance(node, ast.ImportFrom)
     for alias in node.names
 }

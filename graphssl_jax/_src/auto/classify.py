@@ -14,6 +14,7 @@ from graphssl_jax._src.auto.problem import Problem, as_problem
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.propagation.rules import Rule
@@ -21,6 +22,7 @@ from graphssl_jax._src.propagation.scores import predict, probabilities
 from graphssl_jax._src.propagation.targets import one_hot
 
 
+@public
 @pytree_dataclass
 class Classification:
     """A class for each node.

@@ -11,6 +11,7 @@ from jax import Array
 
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.gnn.features import Features, identity_features, on_device, require_rate
 from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.methods import gnn_training
@@ -91,7 +92,7 @@ def _features(problem: Problem, scale: bool) -> Features:
     return on_device(problem.features)
 
 
-@jax.jit
+@program(brief=True)
 def _scores(network: gnn_training.Network, params: Any, labelled: Array | None) -> Array:
     # Without features, only a path to a label says anything about a node.
     graph = network.graph

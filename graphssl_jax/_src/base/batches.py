@@ -1,6 +1,5 @@
 """Long work on many rows, a batch at a time."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.mesh import as_mesh
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.progress import progress_bar
 
 _MAX_THREADS = 8  # each holds a batch in memory
@@ -88,6 +88,6 @@ def _finished(function: Callable[[Any], Array], items: Iterable[Any], threads: i
         yield from pool.map(finish, items)
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@program(static="count", brief=True)
 def _joined(parts: list[Array], count: int) -> Array:
     return jnp.concatenate(parts)[:count]

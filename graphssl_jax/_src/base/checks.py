@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base.mesh import as_automatic, spans_processes
+from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.base.xla import is_under_jit
 
 # Anything that `jnp.asarray` takes, nested lists included.
@@ -126,7 +127,7 @@ def as_float(name: str, value: ArrayLike, shape: Shape | None = None, meaning: s
         hint = " Convert a sparse matrix with .toarray()." if hasattr(value, "toarray") else ""
         raise ValueError(f"{name} has dtype {array.dtype}, but must be an array of real numbers.{hint}")
     require_shape(name, array, shape, meaning)
-    return jnp.asarray(array, dtype)
+    return to_device(array, dtype)
 
 
 def as_finite(name: str, value: ArrayLike, shape: Shape | None = None, meaning: str = "") -> Array:
@@ -165,7 +166,7 @@ def as_mask(name: str, value: ArrayLike, size: int | Shape) -> Array:
         name, mask, size if isinstance(size, tuple) else (size,), "one boolean for each node, not a list of node ids"
     )
     require(name, mask, lambda v: (v == 0) | (v == 1), "it must be True or False")
-    return jnp.asarray(mask, bool)
+    return to_device(mask, bool)
 
 
 def require_key(key: Any) -> None:

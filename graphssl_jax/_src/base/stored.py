@@ -3,7 +3,9 @@
 import importlib
 import sys
 import types
-from typing import Any
+from typing import Any, TypeVar
+
+Class = TypeVar("Class", bound=type)
 
 # The modules that the first release's pickles name, and where their classes are public.
 _FIRST_RELEASE = {
@@ -14,6 +16,12 @@ _FIRST_RELEASE = {
     "recipes.estimators": "graphssl_jax.sklearn",
     "recipes.estimator_neighbors": None,
 }
+
+
+def public(cls: Class) -> Class:
+    """Makes `graphssl_jax` the home of a class."""
+    cls.__module__ = "graphssl_jax"
+    return cls
 
 
 def publish(namespace: dict[str, Any]) -> None:

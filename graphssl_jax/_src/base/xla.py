@@ -1,18 +1,44 @@
 """Workarounds for JAX and XLA, each with its reason. The factors are of CPU time with JAX 0.10. See also bits.py."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
 
 
+with jax.core.eval_context():
+    _OUTSIDE = get_opaque_trace_state()
+
+
+def is_transformed() -> bool:
+    """Whether any transform is at work. Arguments do not tell, as they may be constants."""
+    return get_opaque_trace_state() != _OUTSIDE
+
+
 def is_under_jit() -> bool:
-    """JAX has no public way to ask. Arguments do not tell, as they may be constants, but a new array is traced."""
-    return isinstance(jax.device_put(0), jax.core.Tracer)
+    """JAX has no public way to tell `jit` from other transforms, but under it a new array is traced."""
+    return is_transformed() and isinstance(jax.device_put(0), jax.core.Tracer)
+
+
+@functools.cache
+def quick_compiler_options() -> dict[str, Any]:
+    """Returns options that halve the time to compile for a CPU. XLA's come and go, so each is tried first."""
+
+    def is_known(name: str, value: Any) -> bool:
+        try:
+            jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    wanted = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+    return {name: value for name, value in wanted.items() if jax.default_backend() == "cpu" and is_known(name, value)}
 
 
 def unfused(gather: Callable[[Array], T], indices: Array, always: Array) -> T:

@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.embedding.row_blocks import map_rows
@@ -82,7 +83,7 @@ def _model(task: _Task) -> Any:
     return Autoencoder(task.widths, task.dtype)
 
 
-@jax.jit
+@program
 def _initialize(key: Array, task: _Task) -> tuple[Any, Array]:
     init_key, fit_key = jax.random.split(key)
     return _model(task).init(init_key, jnp.zeros((1, len(task.node_mask)), task.dtype)), fit_key
@@ -99,7 +100,7 @@ def _batch_loss(task: _Task, params: Any, model_state: None, key: Array, nodes: 
     return task.loss(functools.partial(_model(task).apply, params), key, nodes, task.rows(nodes))
 
 
-@jax.jit
+@program
 def _encode(task: _Task, params: Any) -> Array:
     codes = map_rows(lambda nodes: _model(task).apply(params, task.rows(nodes))[0], len(task.node_mask))
     return jnp.where(task.node_mask[:, None], codes, 0)

@@ -10,7 +10,9 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide, without_derivative
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.embedding.autoencoding import Network, autoencode
 from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.row_blocks import indicators, node_blocks
@@ -19,6 +21,7 @@ from graphssl_jax._src.graph.operators import Operator, transition
 from graphssl_jax._src.losses.autoencoder import dngr_loss
 
 
+@public
 @pytree_dataclass
 class SurfingPPMI:
     """An n x n matrix from `surfing_ppmi`, whose rows are made when they are asked for."""
@@ -55,7 +58,7 @@ def surfing_ppmi(graph: Graph, *, window: int = 4, alpha: float | Array = 0.98) 
     return _surfing_ppmi(graph, alpha, jnp.int32(checks.as_size("window", window)))
 
 
-@jax.jit
+@program
 def _surfing_ppmi(graph: Graph, alpha: Array, window: Array) -> SurfingPPMI:
     graph, _ = fixed_unit_weights(graph, "surfing_ppmi")
     walk, alpha = transition(graph), without_derivative("surfing_ppmi", alpha).astype(graph.weights.dtype)
@@ -79,7 +82,7 @@ def _visits(walk: Operator, alpha: Array, window: Array, nodes: Array) -> Array:
     return visits * safe_divide(1.0, visits.sum(axis=0))
 
 
-@jax.jit
+@program
 def _rows(ppmi: SurfingPPMI, nodes: Array) -> Array:
     visits = _visits(ppmi._walk, ppmi._alpha, ppmi._window, nodes)
     return jnp.log(jnp.maximum(visits * ppmi._inverse_shares[:, None], 1)).T

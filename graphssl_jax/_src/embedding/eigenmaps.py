@@ -1,13 +1,11 @@
 """Laplacian eigenmaps (Belkin and Niyogi, 2003)."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights, solved
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
@@ -50,7 +48,7 @@ def laplacian_eigenmaps(
     return embedding
 
 
-@functools.partial(jax.jit, static_argnames="dim")
+@program(static="dim")
 def eigenmaps(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_steps: int | Array) -> Embedding:
     graph, scale = fixed_unit_weights(graph, "laplacian_eigenmaps")
     degree, roots = degrees(graph), component_roots(graph)

@@ -2,12 +2,12 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import without_derivative
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights, solved
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import Operator, adjacency, degrees
@@ -67,7 +67,7 @@ def hope(
     return embedding
 
 
-@functools.partial(jax.jit, static_argnames="rank")
+@program(static="rank")
 def _hope(
     key: Array, graph: Graph, rank: int, decay: Array | None, tol: float | Array, max_steps: int | Array
 ) -> tuple[Embedding, Array, Array]:

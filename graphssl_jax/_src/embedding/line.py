@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding.result import Default, Embedding, as_negative_weight
 from graphssl_jax._src.embedding.sampled_sgd import split_work, train_tables
@@ -109,7 +110,7 @@ def _loss(
     return _BLOCK_EDGES * means.sum(), {"pairs": jnp.float32(_BLOCK_EDGES * len(means))}
 
 
-@jax.jit
+@program
 def _joined(parts: list[Embedding]) -> Embedding:
     halves = [part.vectors * safe_rsqrt((part.vectors**2).sum(axis=1, keepdims=True)) for part in parts]
     return Embedding(jnp.hstack(halves), jax.tree.reduce(jnp.add, [part.losses for part in parts]))

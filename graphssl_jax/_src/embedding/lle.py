@@ -1,14 +1,12 @@
 """Locally linear embedding (Roweis and Saul, 2000), of a graph and of points."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide, take, without_derivative
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights, solved
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
@@ -54,7 +52,7 @@ def lle(
     return embedding
 
 
-@functools.partial(jax.jit, static_argnames="dim")
+@program(static="dim")
 def _lle(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_steps: int | Array) -> Embedding:
     graph, _ = fixed_unit_weights(graph, "lle")
     misfit, constant = random_walk_laplacian(graph), jnp.ones(graph.num_nodes, graph.weights.dtype)
@@ -95,7 +93,7 @@ def lle_points(x: ArrayLike, *, dim: int = 2, k: int = 10, regularization: float
     return _lle_points(x, dim, k, checks.as_scalar("regularization", regularization))
 
 
-@functools.partial(jax.jit, static_argnames=("dim", "k"))
+@program(static=("dim", "k"))
 def _lle_points(x: Array, dim: int, k: int, regularization: Array) -> Embedding:
     x, size = without_derivative("lle_points", x), len(x)
     regularization = without_derivative("lle_points", regularization).astype(x.dtype)

@@ -1,6 +1,5 @@
 """NetMF (Qiu et al., 2018): the matrix that DeepWalk factorises implicitly, factorised directly."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -9,6 +8,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import matmul, safe_divide, take, without_derivative
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.embedding.eigenmaps import eigenmaps
 from graphssl_jax._src.embedding.result import (
     Default,
@@ -79,7 +79,7 @@ def netmf(
     return embedding
 
 
-@functools.partial(jax.jit, static_argnames=("dim", "rank"))
+@program(static=("dim", "rank"))
 def _netmf(
     key: Array,
     graph: Graph,

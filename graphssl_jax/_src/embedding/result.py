@@ -9,9 +9,11 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import inverse_power_of_two, without_derivative
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
 
 
+@public
 @pytree_dataclass
 class Embedding:
     """A vector for each node. A field that does not apply to a method is `None`.

@@ -4,7 +4,6 @@ A batch is many small dense blocks. Each block scores all of its rows against al
 one matrix product, so a vector that has been fetched serves many pairs.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import as_pytree
 from graphssl_jax._src.embedding.result import Embedding
 from graphssl_jax._src.graph.graph import Graph
@@ -69,7 +69,7 @@ def split_work(num_batches: int) -> Rounds:
     return Rounds(num_rounds, -(-num_batches // num_rounds))
 
 
-@functools.partial(jax.jit, static_argnames=("dim", "has_targets"))
+@program(static=("dim", "has_targets"))
 def _first_state(key: Array, descend: TableStep, graph: Graph, dim: int, has_targets: bool) -> TrainState:
     vectors = jax.random.uniform(key, (graph.num_nodes, dim), jnp.float32, -1 / dim, 1 / dim)
     tables = {"vectors": jnp.where((degrees(graph) + degrees(graph, incoming=True) > 0)[:, None], vectors, 0)}

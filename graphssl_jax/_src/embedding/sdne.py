@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.embedding.autoencoding import Network, autoencode
 from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights
 from graphssl_jax._src.embedding.row_blocks import indicators
@@ -61,14 +61,14 @@ def sdne(
     return autoencode(key, graph, rows, loss, dim, hidden, num_steps, batch_size, learning_rate, weight_decay, progress)
 
 
-@jax.jit
+@program
 def _default_alpha(graph: Graph) -> Array:
     # On a dense graph the Laplacian term would pull all codes to one point.
     mean_degree = degrees(graph, weighted=False).sum() / graph.node_mask.sum(dtype=graph.weights.dtype)
     return 3 * (10 / jnp.maximum(mean_degree, 10)) ** 2
 
 
-@jax.jit
+@program
 def _prepare(graph: Graph, alpha: Array) -> tuple[Operator, Array]:
     weights = fixed_unit_weights(graph, "sdne")[0].weights
     matrix = edge_operator(graph, weights * safe_divide((weights > 0).sum(dtype=weights.dtype), weights.sum()))

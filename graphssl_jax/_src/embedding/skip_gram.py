@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.embedding import walk_batches
 from graphssl_jax._src.embedding.result import Default, Embedding, as_negative_weight
@@ -159,7 +160,7 @@ def _plan(
     return WalkPlan(sampler, starts, visits, biases, num_walks, length, window, batch_size, rounds)
 
 
-@jax.jit
+@program
 def _expected_visits(graph: Graph, length: int) -> Array:
     """Returns how often unbiased walks, one from each node, are at each node."""
     forward = transition(lax.stop_gradient(graph)).T

@@ -11,6 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import by_row, safe_divide, take, take_or_zero
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import as_pytree
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.inputs import AnyGraph, Edges
@@ -140,18 +141,18 @@ def edge_softmax(edges: Edges, scores: Array, own_weights: Array, own_scores: Ar
     return shares * take_or_zero(scale, edges.receivers), own_shares * scale
 
 
-@jax.jit
+@program
 def _sum(graph: AnyGraph, nodes: Array) -> Array:
     return inputs.weighted_sum(graph, nodes)
 
 
-@jax.jit
+@program
 def _mean(graph: AnyGraph, nodes: Array) -> Array:
     totals = inputs.weighted_sum(graph, nodes)
     return safe_divide(totals, by_row(inputs.incoming_degrees(graph, len(nodes))[: len(totals)], totals))
 
 
-@jax.jit
+@program
 def _max(graph: AnyGraph, nodes: Array) -> Array:
     def message(sent: Array, _: Array, weights: Array) -> Array:
         return jnp.where(by_row(weights > 0, sent), sent, -jnp.inf)
@@ -160,7 +161,7 @@ def _max(graph: AnyGraph, nodes: Array) -> Array:
     return jnp.where(jnp.isneginf(maxima), 0, maxima)
 
 
-@jax.jit
+@program
 def _attention(graph: AnyGraph, nodes: Array, score: Callable[[Array, Array], Array]) -> Array:
     edges = inputs.edges_of(graph)
     scores = score(take(nodes, edges.senders), take(nodes, edges.receivers))
@@ -171,7 +172,7 @@ def _attention(graph: AnyGraph, nodes: Array, score: Callable[[Array, Array], Ar
     return inputs.weighted_sum(graph, nodes, edge_softmax(edges, scores, nothing, nothing)[0])
 
 
-@jax.jit
+@program
 def _messages(graph: AnyGraph, nodes: Any, message: Callable[..., Any], reduce: Callable[..., Array]) -> Any:
     edges, size = inputs.edges_of(graph), len(jax.tree.leaves(nodes)[0])
     # As in Jraph's own padding, unused edges end at one more node, of zeros.

@@ -1,13 +1,11 @@
 """The propagations of APPNP and GRAND, which have no parameters."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.gnn.layers import smoothing
@@ -77,7 +75,7 @@ def _as_whole_graph_nodes(function: str, graph: AnyGraph, nodes: ArrayLike) -> A
     return nodes.astype(jnp.result_type(nodes, weights))
 
 
-@jax.jit
+@program
 def _appnp(graph: AnyGraph, nodes: Array, teleport: float | Array, solver: Solver) -> Solution:
     smooth, columns, teleport = (
         smoothing(graph, len(nodes)),
@@ -88,7 +86,7 @@ def _appnp(graph: AnyGraph, nodes: Array, teleport: float | Array, solver: Solve
     return Solution(solution.value.reshape(nodes.shape), solution.converged, solution.num_steps, solution.residual)
 
 
-@functools.partial(jax.jit, static_argnames="order")
+@program(static="order")
 def _mean_of_powers(graph: AnyGraph, nodes: Array, order: int) -> Array:
     smooth = smoothing(graph, len(nodes))
     # Horner's rule, which carries one array.

@@ -1,7 +1,6 @@
 """Node features: sparse ones, stand-ins for a graph that has none, and dropout on any of them."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -15,7 +14,10 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.bits import thin
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.base.xla import zero_after
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.layout import SparseLayout, sparse_layout
@@ -25,6 +27,7 @@ from graphssl_jax._src.graph.product import Matrix, product
 _ROW_BY_ROW_COST = 8  # of an entry, against the product with all rows
 
 
+@public
 @pytree_dataclass
 class SparseFeatures:
     """A sparse n x f matrix, from `sparse_features`, that every layer takes in place of dense features.
@@ -57,7 +60,7 @@ class SparseFeatures:
     def __getitem__(self, ids: ArrayLike) -> "SparseFeatures":
         ids = np.arange(*ids.indices(self.shape[0])) if isinstance(ids, slice) else ids
         ids = checks.as_ids("ids", ids, (None,), "a list of rows", stop=self.shape[0])
-        return dataclasses.replace(self, _rows=jnp.asarray(ids) if self._rows is None else take(self._rows, ids))
+        return dataclasses.replace(self, _rows=to_device(ids) if self._rows is None else take(self._rows, ids))
 
     def __matmul__(self, kernel: ArrayLike) -> Array:
         kernel = checks.as_float("kernel", kernel, (self.shape[1], ...), "a row for each feature")
@@ -91,7 +94,7 @@ def sparse_features(matrix: Any) -> SparseFeatures:
 def on_device(matrix: Any, *, laid_out: bool = True) -> Features:
     """Takes checked host features. Sparse ones that are mostly read by `draw_entries` need not be `laid_out`."""
     if not scipy.sparse.issparse(matrix):
-        return jnp.asarray(matrix)
+        return to_device(matrix)
     return sparse_features(matrix) if laid_out else _from_csr(matrix, laid_out=False)
 
 
@@ -186,19 +189,19 @@ def project(features: Features, kernel: Array) -> Array:
     return features @ kernel if isinstance(features, SparseFeatures) else jnp.tensordot(features, kernel, 1)
 
 
-@jax.jit
+@program
 def _dense_dropout(key: Array, values: Array, rate: float | Array) -> Array:
     return thin(key, values, jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape), rate)
 
 
-@functools.partial(jax.jit, static_argnames="num_bins")
+@program(static="num_bins")
 def _degree_features(graph: Graph, num_bins: int) -> Array:
     counts = degrees(graph, weighted=False, incoming=True)
     bins = jnp.minimum(32 - jax.lax.clz(counts.astype(jnp.int32)), num_bins - 1)
     return jax.nn.one_hot(jnp.where(graph.node_mask, bins, -1), num_bins, dtype=counts.dtype)
 
 
-@jax.jit
+@program
 def _multiply(features: SparseFeatures, kernel: Array) -> Array:
     dtype = jnp.result_type(features.dtype, kernel)
     columns = kernel.reshape(len(kernel), math.prod(kernel.shape[1:])).astype(dtype)

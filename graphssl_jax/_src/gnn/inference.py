@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import as_pytree
 from graphssl_jax._src.gnn import inputs
@@ -62,7 +63,7 @@ def layerwise_inference(
     return nodes
 
 
-@jax.jit
+@program
 def _apply(layer: Callable[[Block, Any], Array], block: Block, nodes: Any) -> Array:
     return layer(block, nodes)
 
@@ -86,7 +87,7 @@ def _batches(graph: Graph, batch_size: int) -> Iterator[tuple[int, np.ndarray, B
         start = stop
 
 
-@jax.jit
+@program
 def _describe(graph: Graph) -> tuple[inputs.Edges, Array, Array]:
     size = graph.num_nodes
     return inputs.edges_of(graph), inputs.incoming_degrees(graph, size), inputs.missing_loops(graph, size)

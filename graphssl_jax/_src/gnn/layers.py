@@ -1,6 +1,5 @@
 """The GCN, GraphSAGE and GAT layers, as pure functions of their parameters. None applies an activation."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import by_row, safe_rsqrt, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.gnn import features, inputs
 from graphssl_jax._src.gnn.aggregators import aggregate_max, aggregate_mean, edge_softmax
 from graphssl_jax._src.gnn.features import Features, SparseFeatures, is_off, project, require_rate
@@ -162,12 +162,12 @@ def _aggregate_and_project(
     return aggregate(nodes) @ kernel
 
 
-@jax.jit
+@program
 def _gcn(graph: AnyGraph, nodes: Features, kernel: Array, bias: Array) -> Array:
     return _aggregate_and_project(graph, smoothing(graph, nodes.shape[0]), nodes, kernel) + bias
 
 
-@jax.jit
+@program
 def _sage(
     graph: AnyGraph, nodes: Features, self_kernel: Array, neighbor_kernel: Array, bias: Array, pool: Any
 ) -> Array:
@@ -178,7 +178,7 @@ def _sage(
     return project(inputs.targets_of(graph, nodes), self_kernel) + neighbors + bias
 
 
-@functools.partial(jax.jit, static_argnames="per_head")
+@program(static="per_head")
 def _gat(
     graph: AnyGraph, nodes: Features, kernel: Array, attention: Array, bias: Array, noise: Any, per_head: bool
 ) -> Array:

@@ -7,12 +7,13 @@ from jax.sharding import Mesh
 
 from graphssl_jax._src.base.mesh import map_columns
 from graphssl_jax._src.base.numerics import any_true, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, checks_graph
 from graphssl_jax._src.graph.operators import row_reducer
 
 
 @checks_graph
-@jax.jit
+@program(brief=True)
 def connected_components(graph: Graph) -> Array:
     """Returns each node's component, `int32[n]`, numbered from 0 in order of their first nodes.
 

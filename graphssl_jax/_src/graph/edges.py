@@ -1,6 +1,5 @@
 """Graphs from lists of edges."""
 
-import functools
 from typing import Any, Literal
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take_or_zero
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, assemble, require_graph, require_weights
 
 Merge = Literal["mean", "sum", "max"]
@@ -62,7 +62,7 @@ def find_edges(graph: Graph, senders: ArrayLike, receivers: ArrayLike) -> Array:
     return _find_edges(graph, *_as_edges(senders, receivers, graph.num_nodes))
 
 
-@jax.jit
+@program(brief=True)
 def _find_edges(graph: Graph, senders: Array, receivers: Array) -> Array:
     joined = jnp.concatenate([graph.senders, senders]), jnp.concatenate([graph.receivers, receivers])
     starts, _, first = group_edges(*joined, num_nodes=graph.num_nodes, directed=graph.directed)
@@ -172,7 +172,7 @@ def _combine_on_host(weights: Any, first: np.ndarray, counts: np.ndarray, slots:
     return (totals / counts if merge == "mean" else totals)[slots].astype(weights.dtype)
 
 
-@functools.partial(jax.jit, static_argnames="merge")
+@program(static="merge", brief=True)
 def _combine(weights: Array, first: Array, counts: Array, slots: Array, merge: Merge) -> Array:
     totals = (jax.ops.segment_max if merge == "max" else jax.ops.segment_sum)(weights, first, len(first))
     return take_or_zero(totals / counts.astype(totals.dtype) if merge == "mean" else totals, slots)

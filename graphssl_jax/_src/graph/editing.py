@@ -15,6 +15,7 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.graph.edges import Merge, merged_graph
 from graphssl_jax._src.graph.graph import Graph, assemble, require_graph, require_one_process, require_weights
 
@@ -32,7 +33,7 @@ def _with_flags(graph: Graph, node_mask: Array, overflow: Array) -> Graph:
 
     def detach(flags: Array) -> Array:
         is_shared = checks.is_concrete(flags) and isinstance(flags, Array) and len(flags.devices()) > 1
-        return jnp.asarray(np.asarray(flags)) if is_shared else flags
+        return to_device(np.asarray(flags)) if is_shared else flags
 
     return dataclasses.replace(graph, node_mask=detach(node_mask), overflow=detach(overflow))
 
@@ -155,7 +156,7 @@ def pad(graph: Graph, *, num_nodes: int, num_edges: int) -> Graph:
     )
     weights = extend(graph.weights, num_edges, 0)
     result = assemble(senders, receivers, weights, num_nodes=num_nodes, directed=graph.directed, fitted=False)
-    node_mask = jnp.asarray(extend(graph.node_mask, num_nodes, False))
+    node_mask = to_device(extend(graph.node_mask, num_nodes, False))
     return _with_flags(result, node_mask, graph.overflow)
 
 

@@ -15,11 +15,14 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import require_automatic_context, spans_processes
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.layout import DenseLayout, Layout, SparseLayout, sparse_layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@public
 @pytree_dataclass
 class Graph:
     """A weighted graph. Build one with `from_edges`, `knn_graph` or their siblings.
@@ -166,11 +169,11 @@ def assemble(senders: Any, receivers: Any, weights: Any, *, num_nodes: int, dire
 
 def with_layouts(senders: Any, receivers: Any, weights: Any, layouts: tuple[Layout, ...], *, num_nodes: int) -> Graph:
     return Graph(
-        senders=jnp.asarray(senders),
-        receivers=jnp.asarray(receivers),
-        weights=jnp.asarray(weights),
-        node_mask=jnp.asarray(np.ones(num_nodes, bool)),
-        overflow=jnp.asarray(np.False_),
+        senders=to_device(senders),
+        receivers=to_device(receivers),
+        weights=to_device(weights),
+        node_mask=to_device(np.ones(num_nodes, bool)),
+        overflow=to_device(np.False_),
         _layouts=layouts,
         num_nodes=num_nodes,
         directed=len(layouts) == 2,
@@ -212,7 +215,7 @@ def _restored_layouts(senders: Any, receivers: Any, num_nodes: int, directed: bo
     edges = np.full((num_nodes, num_nodes), len(senders), np.int32)
     edges[senders, receivers] = np.arange(len(senders))
     return tuple(
-        DenseLayout(jnp.asarray(ids)) for ids in ([edges, edges.T] if directed else [np.minimum(edges, edges.T)])
+        DenseLayout(to_device(ids)) for ids in ([edges, edges.T] if directed else [np.minimum(edges, edges.T)])
     )
 
 

@@ -18,6 +18,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import by_row, matmul, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.base.tuning import tuning
 
 _CHUNK_WIDTHS = (4, 8, 16)
@@ -288,7 +289,7 @@ def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_ed
     from the shapes alone. The matrix may have any number of columns.
     """
     sizes = fitted_sizes if fitted else lambda _: _worst_case_sizes(num_nodes, len(rows))
-    return jax.tree.map(jnp.asarray, arrange(rows, columns, edges, num_nodes, num_edges, sizes))
+    return jax.tree.map(to_device, arrange(rows, columns, edges, num_nodes, num_edges, sizes))
 
 
 def arrange(

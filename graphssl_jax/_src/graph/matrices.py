@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
@@ -10,6 +9,7 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.edges import from_edges
 from graphssl_jax._src.graph.graph import (
     Graph,
@@ -158,7 +158,7 @@ def to_dense(graph: Graph) -> Array:
     return _to_dense(graph)
 
 
-@jax.jit
+@program(brief=True)
 def _to_dense(graph: Graph) -> Array:
     matrix = jnp.zeros((graph.num_nodes,) * 2, graph.weights.dtype)
     matrix = matrix.at[graph.senders, graph.receivers].add(graph.weights, mode="drop")

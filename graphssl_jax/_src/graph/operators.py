@@ -15,12 +15,15 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import split_rows
 from graphssl_jax._src.base.numerics import safe_divide, safe_rsqrt, take, take_or_zero
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, checks_graph, real_weights, require_undirected
 from graphssl_jax._src.graph.layout import Gaps, Term
 from graphssl_jax._src.graph.product import Matrix, product
 
 
+@public
 @pytree_dataclass
 class Operator:
     """An n x n matrix that is known by its products.
@@ -95,7 +98,7 @@ class Operator:
         return Operator((self, other), multiply, transpose, self._size)
 
 
-@jax.jit
+@program
 def _apply(operator: Operator, x: Array) -> Array:
     x = checks.as_float("x", x, (operator._size, ...), "one row for each node")
     return operator._multiply(*operator._parts, x.reshape(len(x), math.prod(x.shape[1:]))).reshape(x.shape)
@@ -207,7 +210,7 @@ def scaled_weights(graph: Graph, scale: Array) -> Array:
 
 
 @checks_graph
-@functools.partial(jax.jit, static_argnames=("weighted", "incoming"))
+@program(static=("weighted", "incoming"))
 def degrees(graph: Graph, *, weighted: bool = True, incoming: bool = False) -> Array:
     """Returns the row sums of A, `float[n]`. A self-loop counts once.
 
@@ -228,7 +231,7 @@ def degrees(graph: Graph, *, weighted: bool = True, incoming: bool = False) -> A
 
 
 @checks_graph
-@jax.jit
+@program
 def adjacency(graph: Graph) -> Operator:
     """Returns A. `(A @ x)[i]` sums over the edges that leave i; `A.T` sums over those that arrive.
 
@@ -240,7 +243,7 @@ def adjacency(graph: Graph) -> Operator:
 
 
 @checks_graph
-@jax.jit
+@program
 def transition(graph: Graph) -> Operator:
     """Returns the random walk's P = D⁻¹A, which averages over neighbours. Isolated nodes get zero.
 
@@ -252,7 +255,7 @@ def transition(graph: Graph) -> Operator:
 
 
 @checks_graph
-@jax.jit
+@program
 def normalized_adjacency(graph: Graph) -> Operator:
     """Returns S = D^-½ A D^-½ of an undirected graph. Isolated nodes get zero.
 
@@ -265,7 +268,7 @@ def normalized_adjacency(graph: Graph) -> Operator:
 
 
 @checks_graph
-@functools.partial(jax.jit, static_argnames="normalized")
+@program(static="normalized")
 def laplacian(graph: Graph, *, normalized: bool = False) -> Operator:
     """Returns L = D - A or, for an undirected graph, the `normalized` I - S. Isolated nodes get zero.
 
@@ -281,7 +284,7 @@ def laplacian(graph: Graph, *, normalized: bool = False) -> Operator:
 
 
 @checks_graph
-@jax.jit
+@program
 def random_walk_laplacian(graph: Graph) -> Operator:
     """Returns D⁻¹L = I - P. Isolated nodes get zero.
 

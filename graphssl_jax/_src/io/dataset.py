@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.edges import Merge
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.io.source import Path
 
 
+@public
 @dataclasses.dataclass(frozen=True, repr=False)
 class Dataset:
     """Edges, labels and features on one list of n nodes. What no file gave is `None`.

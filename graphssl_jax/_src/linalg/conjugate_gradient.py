@@ -13,6 +13,7 @@ from jax.scipy.sparse.linalg import gmres
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver, require_limits, tolerance
 
@@ -20,6 +21,7 @@ _RESTART = 30
 _MIN_WIDENED_ROWS = 2**15
 
 
+@public
 @pytree_dataclass
 class ConjugateGradient(Solver):
     """Solves each column to a tolerance, and differentiates implicitly. The default solver.

@@ -4,16 +4,16 @@ This is Chebyshev-filtered subspace iteration. It works on a block of vectors, w
 product and, unlike Lanczos, finds every copy of a repeated eigenvalue.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import matmul, safe_divide, safe_rsqrt
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import call_jitted, pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.linalg import eigen_inputs, solvers
 from graphssl_jax._src.linalg.eigen_filter import Filter, design_filter, spectrum_ends
 from graphssl_jax._src.linalg.solvers import LinearMap
@@ -24,6 +24,7 @@ _SHORT_DEGREE = 21
 _MAX_PASSES = 6
 
 
+@public
 @pytree_dataclass
 class Eigenpairs:
     """The result of `top_eigenpairs`.
@@ -87,7 +88,7 @@ def top_eigenpairs(
     return pairs
 
 
-@functools.partial(jax.jit, static_argnames=("k", "size"))
+@program(static=("k", "size"))
 def _top_eigenpairs(
     key: Array, matvec: LinearMap, k: int, size: int, tol: float | Array | None, max_steps: int | Array
 ) -> Eigenpairs:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import any_true, inverse_power_of_two, safe_divide, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import (
     component_argmax,
     component_roots,
@@ -93,7 +94,7 @@ def laplacian_solve(
     return warn_if_missed("laplacian_solve", solution, solver, graph, stacklevel=4)
 
 
-@jax.jit
+@program(brief=True)
 def _laplacian_solve(
     graph: Graph, b: Array, shift: Array, mask: Array | None, values: Array | None, solver: Solver, init: Array | None
 ) -> Solution:

@@ -14,6 +14,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.bits import mix, unit_interval
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import any_true, inverse_power_of_two, relative_norm, safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import call_jitted
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
@@ -93,7 +94,7 @@ def _remedy(solution: Solution, solver: Solver, asymmetry: Array) -> str:
     return f"The matrix is singular in {solution.value.dtype}, or needs a better preconditioner"
 
 
-@jax.jit
+@program(brief=True)
 def _solve(
     matvec: LinearMap, b: Array, solver: Solver, preconditioner: LinearMap | None, init: Array | None
 ) -> tuple[Solution, Array]:

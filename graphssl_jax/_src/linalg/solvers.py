@@ -14,14 +14,17 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import relative_norm
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 
 LinearMap = Callable[[Array], Array]
 
 
+@public
 class ConvergenceWarning(RuntimeWarning):
     """A solve that was called outside `jit` missed its tolerance."""
 
 
+@public
 @pytree_dataclass
 class Solution:
     """The result of a solve. A solver of your own makes one, and may leave out all but the first two fields.
@@ -41,6 +44,7 @@ class Solution:
     trajectory: Array | None = None
 
 
+@public
 class Solver(abc.ABC):
     """The interface of the linear solvers. For one of your own, subclass it and write `solve`.
 
@@ -132,6 +136,7 @@ def warn_unless_converged(name: str, result: Any, remedy: str, *, stacklevel: in
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
 
+@public
 @pytree_dataclass
 class Iteration(Solver):
     """Runs the fixed-point iteration as a `lax.scan`, and differentiates by unrolling it.
@@ -165,6 +170,7 @@ class Iteration(Solver):
         require_limits(self.tol, checks.as_size("num_steps", self.num_steps, minimum=0))
 
 
+@public
 @pytree_dataclass
 class ClosedForm(Solver):
     """Builds the dense matrix and solves directly, in O(n³) time. Limited to 20,000 nodes."""

@@ -1,7 +1,6 @@
 """The largest singular triplets of a matrix that is known only by its products."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +9,9 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import call_jitted, pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.linalg import eigen_inputs, solvers
 from graphssl_jax._src.linalg.solvers import LinearMap
 
@@ -18,6 +19,7 @@ MAX_STEPS = 1000
 _ALWAYS_DENSE = 256
 
 
+@public
 @pytree_dataclass
 class SingularTriplets:
     """The result of `randomized_svd`: M ≈ `left * values @ right.T`.
@@ -89,7 +91,7 @@ def require_svd_limits(tol: float | Array, max_steps: int | Array) -> None:
     solvers.require_limits(tol, max_steps)
 
 
-@functools.partial(jax.jit, static_argnames=("k", "size"))
+@program(static=("k", "size"))
 def _svd(
     key: Array,
     matvec: LinearMap,

@@ -1,12 +1,12 @@
 """The losses of SDNE and DNGR, on a batch of a matrix's rows."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import matmul
+from graphssl_jax._src.base.programs import program
 
 
 def sdne_loss(
@@ -43,7 +43,7 @@ def sdne_loss(
     return _sdne_loss(rows, reconstructions, codes, nodes, alpha, beta)
 
 
-@jax.jit
+@program(brief=True)
 def _sdne_loss(rows: Array, reconstructions: Array, codes: Array, nodes: Array, alpha: Array, beta: Array) -> Array:
     batch_size, num_nodes = rows.shape
     alpha, beta = jnp.asarray(alpha, rows.dtype), jnp.asarray(beta, rows.dtype)
@@ -68,7 +68,7 @@ def dngr_loss(rows: ArrayLike, reconstructions: ArrayLike) -> Array:
     return _dngr_loss(*_as_batch(rows, reconstructions))
 
 
-@jax.jit
+@program(brief=True)
 def _dngr_loss(rows: Array, reconstructions: Array) -> Array:
     return ((reconstructions - rows) ** 2).sum() / len(rows)
 

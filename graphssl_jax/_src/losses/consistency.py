@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 
 
@@ -27,7 +28,7 @@ def consistency_loss(logits: ArrayLike, *, temperature: float | Array = 0.5, mas
     return _consistency_loss(logits, temperature, as_weights("mask", mask, logits.shape[1:2]))
 
 
-@jax.jit
+@program(brief=True)
 def _consistency_loss(logits: Array, temperature: float | Array, mask: Array | None) -> Array:
     # With the nodes last, because a CPU is slow to reduce a short last axis.
     logits = logits.swapaxes(1, 2)

@@ -1,12 +1,12 @@
 """How well a graph carries some labels to the others."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.losses.supervised import weighted_mean
 from graphssl_jax._src.propagation.rules import Rule, as_distributions, log_probabilities, run_rule
@@ -50,7 +50,7 @@ def held_out_measures(graph: Graph, targets: Array, held_out: Array, propagate: 
     return loss, {"accuracy": accuracy, "converged": result.converged}
 
 
-@jax.jit
+@program(brief=True)
 def _loss_and_accuracy(scores: Array, targets: Array, held_out: Array) -> tuple[Array, Array]:
     scored = held_out & (targets != 0).any(axis=1)
     losses = -(targets * log_probabilities(scores)).sum(axis=1)

@@ -10,7 +10,9 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.losses.skip_gram import pair_weights
 from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
@@ -19,6 +21,7 @@ from graphssl_jax._src.losses.supervised import as_weights, weighted_mean
 _SMALLEST_SHARE_OF_MEAN = 2**-10
 
 
+@public
 @pytree_dataclass
 class HuffmanTree:
     """A binary tree whose n leaves are the nodes of a graph.
@@ -93,7 +96,7 @@ def hierarchical_softmax_loss(
     return _hierarchical_softmax_loss(vectors, table, contexts, tree, as_weights("mask", mask, contexts.shape))
 
 
-@jax.jit
+@program(brief=True)
 def _hierarchical_softmax_loss(
     vectors: Array, table: Array, contexts: Array, tree: HuffmanTree, mask: Array | None
 ) -> Array:

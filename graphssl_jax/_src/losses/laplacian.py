@@ -1,6 +1,5 @@
 """Losses that ask values to be smooth over a graph."""
 
-import functools
 import math
 
 import jax
@@ -10,7 +9,9 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import by_row, safe_rsqrt
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, require_graph, require_undirected
 from graphssl_jax._src.graph.operators import degrees, squared_gaps, sum_squared_gaps
 from graphssl_jax._src.propagation.spreading import as_alpha
@@ -59,6 +60,7 @@ def spreading_loss(graph: Graph, values: ArrayLike, targets: ArrayLike, *, alpha
     return _spreading_loss(graph, values, targets, as_alpha(alpha))
 
 
+@public
 @pytree_dataclass
 class EdgeBatch:
     """Edges drawn by `edge_batch`. Each field has one entry for each draw.
@@ -138,17 +140,17 @@ def _as_columns(graph: Graph, values: Array, normalized: bool) -> Array:
     return _normalize(columns, _undirected_degrees(graph)) if normalized else columns
 
 
-@functools.partial(jax.jit, static_argnames="normalized")
+@program(static="normalized", brief=True)
 def _edge_losses(graph: Graph, values: Array, normalized: bool) -> Array:
     return squared_gaps(graph, _as_columns(graph, values, normalized))
 
 
-@functools.partial(jax.jit, static_argnames="normalized")
+@program(static="normalized", brief=True)
 def _total_loss(graph: Graph, values: Array, normalized: bool) -> Array:
     return sum_squared_gaps(graph, _as_columns(graph, values, normalized))
 
 
-@jax.jit
+@program(brief=True)
 def _spreading_loss(graph: Graph, values: Array, targets: Array, alpha: Array) -> Array:
     values, targets = (jnp.where(by_row(graph.node_mask, x), x, 0) for x in (values, targets))
     # I - S has a one for an isolated node, which the sum over edges leaves out.
@@ -158,7 +160,7 @@ def _spreading_loss(graph: Graph, values: Array, targets: Array, alpha: Array) -
     return alpha * smoothness + (1 - alpha) * jnp.sum((values - targets) ** 2)
 
 
-@functools.partial(jax.jit, static_argnames="batch_size")
+@program(static="batch_size", brief=True)
 def _edge_batch(key: Array, graph: Graph, degree: Array | None, batch_size: int) -> EdgeBatch:
     if graph.num_edges == 0:
         ids, zeros = jnp.zeros(batch_size, jnp.int32), jnp.zeros(batch_size, graph.weights.dtype)
@@ -171,7 +173,7 @@ def _edge_batch(key: Array, graph: Graph, degree: Array | None, batch_size: int)
     return EdgeBatch(senders, receivers, weights, degree[senders], degree[receivers])
 
 
-@functools.partial(jax.jit, static_argnames="normalized")
+@program(static="normalized", brief=True)
 def _batch_loss(batch: EdgeBatch, left: Array, right: Array, normalized: bool) -> Array:
     if normalized:
         left, right = _normalize(left, batch.sender_degrees), _normalize(right, batch.receiver_degrees)

@@ -13,6 +13,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.losses.supervised import as_weights, masked_cross_entropy, weighted_mean
 from graphssl_jax._src.sampling.by_weight import NegativeSampler
 from graphssl_jax._src.sampling.walks import WalkSampler
@@ -44,7 +45,7 @@ def softmax_loss(vectors: ArrayLike, table: ArrayLike, contexts: ArrayLike, *, m
     return _softmax_loss(vectors, table, contexts, as_weights("mask", mask, contexts.shape))
 
 
-@jax.jit
+@program(brief=True)
 def _softmax_loss(vectors: Array, table: Array, contexts: Array, mask: Array | None) -> Array:
     weights = pair_weights(mask, skipped=contexts < 0, past_end=contexts >= len(table))
     return masked_cross_entropy(vectors @ table.T, contexts.clip(max=len(table) - 1), weights=weights)
@@ -80,7 +81,7 @@ def negative_sampling_loss(
     return _negative_sampling_loss(vectors, context_vectors, negative_vectors, mask, negative_weight)
 
 
-@jax.jit
+@program(brief=True)
 def _negative_sampling_loss(
     vectors: Array,
     contexts: Array,
@@ -133,7 +134,7 @@ def line_loss(
     return _line_loss(table, contexts, senders, receivers, negatives, as_weights("mask", mask, senders.shape))
 
 
-@jax.jit
+@program(brief=True)
 def _line_loss(
     table: Array, contexts: Array, senders: Array, receivers: Array, negatives: Array, mask: Array | None
 ) -> Array:

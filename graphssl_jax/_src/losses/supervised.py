@@ -1,6 +1,5 @@
 """Losses on labels, and weighted sums of losses."""
 
-import functools
 from collections.abc import Mapping
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 
 
 def masked_cross_entropy(
@@ -49,7 +49,7 @@ def masked_cross_entropy(
     return _masked_cross_entropy(logits, labels, mask, as_weights("weights", weights, logits.shape[:1]), multi_label)
 
 
-@functools.partial(jax.jit, static_argnames="multi_label")
+@program(static="multi_label", brief=True)
 def _masked_cross_entropy(
     logits: Array, labels: Array, mask: Array | None, weights: Array | None, multi_label: bool
 ) -> Array:

@@ -14,8 +14,10 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.solvers import warn_unless_converged
 from graphssl_jax._src.losses.supervised import masked_cross_entropy
@@ -37,6 +39,7 @@ _NUM_NEIGHBORS = 10
 _BLOCK_ROWS = 512
 
 
+@public
 @pytree_dataclass
 class DeepPropagation:
     """The result of `deep_label_propagation`.
@@ -183,7 +186,7 @@ def _loss(network: Network, params: Any, model_state: None, key: Array, batch: t
     return masked_cross_entropy(network(params, key, x)[1], labels, weights=weights)
 
 
-@jax.jit
+@program
 def _embed(network: Network, params: Any, x: Array) -> Array:
     """Goes block by block, so that only one block's activations are in memory."""
     size = min(_BLOCK_ROWS, len(x))
@@ -191,7 +194,7 @@ def _embed(network: Network, params: Any, x: Array) -> Array:
     return lax.map(lambda rows: network(params, None, take(x, rows))[0], blocks).reshape(blocks.size, -1)[: len(x)]
 
 
-@jax.jit
+@program
 def _propagate(
     build_graph: GraphBuilder, propagate: Rule, key: Array, embeddings: Array, targets: Array
 ) -> Propagation:

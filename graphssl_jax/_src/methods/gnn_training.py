@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.bits import hashed_key
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass, static
 from graphssl_jax._src.gnn.features import Features
 from graphssl_jax._src.graph.graph import Graph, real_weights
@@ -154,7 +155,7 @@ def _adam(learning_rate: Array, weight_decay: Array | tuple[Array, ...]) -> opta
     return optax.chain(optax.stateless(add_penalty), optax.adam(learning_rate))
 
 
-@jax.jit
+@program
 def _start(key: Array, network: Network, step: OptaxStep) -> Any:
     key, init_key = jax.random.split(hashed_key(key))
     return key, step.init(network.model.init(init_key, network.graph, network.features)["params"])

@@ -1,6 +1,5 @@
 """A logistic classifier on frozen vectors."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +13,16 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import matmul
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.linalg.solvers import ConvergenceWarning
 
 # Stands for the infinite bias of a class that no example, or every example, has.
 _CERTAIN = 1e3
 
 
+@public
 @pytree_dataclass
 class LogisticClassifier:
     """The result of `logistic_regression`. Its methods take `float[m, d]` vectors.
@@ -123,7 +125,7 @@ def _labelled_rows(labels: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np
     return padded, np.arange(len(padded)) < len(rows)
 
 
-@functools.partial(jax.jit, static_argnames="num_classes")
+@program(static="num_classes")
 def _fit(
     vectors: Array, labels: Array, mask: Array, c: Array, tol: Array, max_steps: Array, num_classes: int
 ) -> LogisticClassifier:

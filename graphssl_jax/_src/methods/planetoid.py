@@ -10,7 +10,9 @@ from jax.tree_util import Partial
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.gnn.features import on_device
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
 from graphssl_jax._src.methods import planetoid_model as model
@@ -28,6 +30,7 @@ _MAX_NORM = 5.0
 _VECTOR_DECAY = 0.05  # keeps free vectors from learning single edges by heart
 
 
+@public
 @pytree_dataclass
 class Planetoid:
     """The result of `planetoid`.
@@ -202,7 +205,7 @@ def _linear_decay(rate: float, num_steps: int, count: Array) -> Array:
     return rate * (1 - count / num_steps)
 
 
-@jax.jit
+@program
 def _decide(logits: Array, reached: Array, real: Array) -> tuple[Array, Array]:
     informed = real & (reached | (logits != 0).any(axis=1))
     return jax.nn.softmax(logits), jnp.where(informed, logits.argmax(axis=1), -1).astype(jnp.int32)

@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.gnn.features import Features
 from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
@@ -115,7 +116,7 @@ def validation_score(
     return ((logits.argmax(axis=1) == labels).sum() - doubt) / len(labels)
 
 
-@jax.jit
+@program
 def forward(
     params: Params, features: Features | None, nodes: Array | None, reached: Array | None
 ) -> tuple[Array, Array]:

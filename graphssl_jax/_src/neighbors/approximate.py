@@ -1,10 +1,8 @@
 """Approximate nearest neighbours."""
 
-import functools
 import math
 import numbers
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,6 +11,7 @@ from jax.sharding import Mesh
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.batches import count_threads, even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.cells import build_cells
 from graphssl_jax._src.neighbors.distances import Metric
@@ -86,7 +85,7 @@ def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None,
     return _completed(indices, x, queries, cells.scale, plan.is_self)
 
 
-@functools.partial(jax.jit, static_argnames="is_self")
+@program(static="is_self")
 def _completed(indices: Array, x: Array, queries: Array, scale: Array, is_self: bool) -> Array:
     """Searches exactly for the rare query whose cells hold fewer than `k` points."""
     rows = jnp.arange(len(queries), dtype=jnp.int32)

@@ -1,7 +1,6 @@
 """k-means cells, the index of an approximate search."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from graphssl_jax._src.base.batches import count_threads, map_batches
 from graphssl_jax._src.base.bits import mix
 from graphssl_jax._src.base.mesh import map_rows, pad_rows
 from graphssl_jax._src.base.numerics import any_true, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.neighbors import distances, selection
 from graphssl_jax._src.neighbors.plan import Plan
@@ -22,7 +22,7 @@ _KMEANS_STEPS = 5
 # Where the centroid of an empty cell goes: far beyond the scaled points, so that no query lists it.
 _FAR_AWAY = 2.0**40
 
-_pick = jax.jit(take)
+_pick = program(take)
 
 
 @pytree_dataclass
@@ -68,7 +68,7 @@ def build_cells(
     return _fill(centroids.scale, probes, shuffled, is_surplus, plan), probes if plan.is_self else nearest(queries)
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@program(static="plan")
 def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Array, Array, Centroids]:
     """Returns the points in random order, which of them no query needs, a sample, and the first centroids.
 
@@ -91,7 +91,7 @@ def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Arra
     return shuffled, is_surplus, spread(plan.num_samples), Centroids(scale, positions[0], positions)
 
 
-@functools.partial(jax.jit, static_argnames=("plan", "mesh"))
+@program(static=("plan", "mesh"))
 def _nearest_cells(rows: Array, points: Array, centroids: Centroids, plan: Plan, mesh: Mesh | None) -> Array:
     count, cell_ids = max(plan.num_probes, 2), jnp.arange(plan.num_cells)[:, None]
 
@@ -123,7 +123,7 @@ def _nearest_cells(rows: Array, points: Array, centroids: Centroids, plan: Plan,
     return map_rows(rank, mesh, blocks, points, centroids).reshape(-1, count)[: len(rows), : plan.num_probes]
 
 
-@jax.jit
+@program
 def _recentre(centroids: Centroids, x: Array, sample: Array, probes: Array) -> Centroids:
     cells, old = probes[:, 0], centroids.positions
     # Summing offsets rather than positions keeps the digits of a tight cluster.
@@ -132,7 +132,7 @@ def _recentre(centroids: Centroids, x: Array, sample: Array, probes: Array) -> C
     return dataclasses.replace(centroids, positions=jnp.where(counts > 0, old + offsets / counts.clip(1), _FAR_AWAY))
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@program(static="plan")
 def _fill(scale: Array, probes: Array, shuffled: Array, is_surplus: Array, plan: Plan) -> Cells:
     cells = jnp.where(is_surplus, plan.num_cells, take(probes[:, 0], shuffled))
     cells, members = lax.sort_key_val(cells, shuffled)

@@ -1,14 +1,12 @@
 """Complete graphs."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.matrices import all_pairs_graph
 from graphssl_jax._src.neighbors import distances, kernels
@@ -42,10 +40,10 @@ def complete_graph(
     return kernels.checked_weights(_all_pairs_graph(weights, self_loops=False))
 
 
-_all_pairs_graph = jax.jit(all_pairs_graph, static_argnames="self_loops")
+_all_pairs_graph = program(all_pairs_graph, static="self_loops", brief=True)
 
 
-@functools.partial(jax.jit, static_argnames="metric")
+@program(static="metric", brief=True)
 def _scaled_among_all(x: Array, bandwidth: Array | None, metric: Metric) -> Array:
     def measure(points: Array, scale: Array) -> Array:
         if scale.ndim:

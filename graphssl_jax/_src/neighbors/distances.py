@@ -11,6 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_rsqrt, safe_sqrt, take
+from graphssl_jax._src.base.sizes import to_device
 
 Metric = Literal["euclidean", "cosine"]
 
@@ -63,7 +64,7 @@ def _shifted(points: ArrayLike, shift: np.ndarray) -> Array:
     if isinstance(points, np.ndarray):
         # NumPy subtracts in a small wide buffer, so there is no 64-bit copy.
         wide = np.result_type(points, shift, np.int64)
-        return jnp.asarray(np.subtract(points, shift, out=np.empty(points.shape, np.float32), dtype=wide))
+        return to_device(np.subtract(points, shift, out=np.empty(points.shape, np.float32), dtype=wide))
     # The barrier keeps XLA from adding the two parts of the shift, which would round it again.
     leading = shift.astype(np.float32)
     return lax.optimization_barrier(checks.as_float("x", points) - leading) - (shift - leading).astype(np.float32)

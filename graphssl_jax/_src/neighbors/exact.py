@@ -8,7 +8,6 @@ import functools
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
@@ -18,6 +17,7 @@ from graphssl_jax._src.base.batches import even_batch_size, map_batches, on_ever
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_rows, pad_rows
 from graphssl_jax._src.base.numerics import matmul, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
@@ -66,12 +66,12 @@ def nearest_neighbors(
     return _search_and_measure(x, queries, k, metric, mesh)
 
 
-@functools.partial(jax.jit, static_argnames=("k", "metric", "mesh"))
+@program(static=("k", "metric", "mesh"), brief=True)
 def _search_and_measure(x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None) -> Neighbors:
     return measured(x, queries, search(x, queries, k, metric, mesh), metric)
 
 
-@functools.partial(jax.jit, static_argnames=("metric", "refine"))
+@program(static=("metric", "refine"), brief=True)
 def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *, refine: bool = False) -> Neighbors:
     """Adds differentiable distances to a search's indices. `refine` uses them to mend and order approximate ones."""
     is_self = queries is None
@@ -121,7 +121,7 @@ def _search(
     )
 
 
-_search_at_once = jax.jit(_search, static_argnums=(2, 3, 4))
+_search_at_once = program(_search, static=("k", "metric", "mesh"), brief=True)
 
 
 class _Ranker(NamedTuple):
@@ -136,7 +136,7 @@ def _candidate_sizes(num_points: int, needed: int) -> tuple[int, int]:
     return num_candidates, 2 ** max(0, round(math.log2(num_points / num_candidates) / 2))
 
 
-@functools.partial(jax.jit, static_argnames="needed")
+@program(static="needed", brief=True)
 def _ranker(x: Array, queries: Array, needed: int) -> _Ranker:
     scale, centre = distances.safe_scale(x, queries), x.mean(axis=0)
     # One more feature holds -|x|²/2, so that the product alone ranks the points.
@@ -145,7 +145,7 @@ def _ranker(x: Array, queries: Array, needed: int) -> _Ranker:
     return _Ranker(scale, centre, jnp.concatenate([jnp.pad(centred, ((0, padding), (0, 0))).T, offsets[None]]))
 
 
-@functools.partial(jax.jit, static_argnames=("k", "is_self", "mesh"))
+@program(static=("k", "is_self", "mesh"), brief=True)
 def _search_rows(
     rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int, is_self: bool, mesh: Mesh | None
 ) -> Array:

@@ -1,11 +1,9 @@
 """From distances to edge weights."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +11,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, require_weights
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.neighbors import distances
@@ -87,7 +86,7 @@ def scaled_distances(
     return jnp.minimum(squared, jnp.finfo(x.dtype).max)
 
 
-@functools.partial(jax.jit, static_argnames="metric")
+@program(static="metric", brief=True)
 def scaled_to_listed(x: Array, queries: Array | None, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
     """Returns (d/σ)² from each query, or each point, to the rows of `x` that it lists. Other entries are missing."""
 

@@ -10,8 +10,10 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import replicate, spans_processes
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 
 
+@public
 @pytree_dataclass
 class Neighbors:
     """The result of a neighbour search, nearest first.

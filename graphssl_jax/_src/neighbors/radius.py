@@ -11,6 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import matmul, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.graph.graph import Graph, assemble
 from graphssl_jax._src.neighbors import distances, kernels
@@ -113,7 +114,7 @@ def _all_pairs(x: Array, radius: Array, metric: Metric, progress: bool) -> tuple
     return senders, receivers
 
 
-@functools.partial(jax.jit, static_argnames=("num_rows", "metric"))
+@program(static=("num_rows", "metric"), brief=True)
 def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metric: Metric) -> Array:
     """Marks, for a block of rows, the later points that a matrix product cannot rule out."""
     scale = distances.safe_scale(points)
@@ -126,7 +127,7 @@ def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metri
     return (squared <= limit[:, None]) & (rows[:, None] < jnp.arange(len(points)))
 
 
-@functools.partial(jax.jit, static_argnames="metric")
+@program(static="metric", brief=True)
 def _within(points: Array, senders: Array, receivers: Array, radius: Array, metric: Metric) -> Array:
     scale = distances.safe_scale(points)
     return distances.in_metric(_pair_distances(senders, receivers, points, scale), scale, metric) <= radius
@@ -142,7 +143,7 @@ def _pair_distances(senders: Array, receivers: Array, points: Array, scale: Arra
     return lax.map(block, ends.reshape(2, -1, width).swapaxes(0, 1)).ravel()[: len(senders)]
 
 
-@functools.partial(jax.jit, static_argnames="metric")
+@program(static="metric", brief=True)
 def _scaled_along_edges(x: Array, senders: Array, receivers: Array, bandwidth: Array, metric: Metric) -> Array:
     scaled = kernels.scaled_distances(x, bandwidth, metric, functools.partial(_pair_distances, senders, receivers))
     # Keeps padding away from any pole that the kernel has at zero.

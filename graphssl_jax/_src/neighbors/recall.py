@@ -1,7 +1,5 @@
 """How good a neighbour search was."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import search
@@ -59,7 +58,7 @@ def estimate_recall(
     return _estimate_recall(key, *lax.stop_gradient((x, queries)), indices, k, metric, num_samples)
 
 
-@functools.partial(jax.jit, static_argnames=("k", "metric", "num_samples"))
+@program(static=("k", "metric", "num_samples"))
 def _estimate_recall(
     key: Array, x: Array, queries: Array | None, indices: Array, k: int, metric: Metric, num_samples: int
 ) -> Array:

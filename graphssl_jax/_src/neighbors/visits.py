@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,12 +9,13 @@ from jax.sharding import Mesh
 
 from graphssl_jax._src.base.mesh import map_rows
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.neighbors import selection
 from graphssl_jax._src.neighbors.cells import Cells
 from graphssl_jax._src.neighbors.plan import Plan
 
 
-@functools.partial(jax.jit, static_argnames=("plan", "mesh"))
+@program(static=("plan", "mesh"))
 def search_cells(
     rows: Array, x: Array, queries: Array, cells: Cells, probes: Array, plan: Plan, mesh: Mesh | None
 ) -> Array:

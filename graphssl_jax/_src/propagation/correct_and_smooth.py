@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +10,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.rules import Rule, as_distributions, explained, require_function, run_rule
@@ -76,13 +76,13 @@ def correct_and_smooth(
     )
 
 
-@jax.jit
+@program(brief=True)
 def _errors(probabilities: Array, targets: Array, node_mask: Array) -> tuple[Array, Array]:
     labelled = (targets != 0).any(axis=1) & node_mask
     return jnp.where(labelled[:, None], targets - probabilities, 0), labelled
 
 
-@jax.jit
+@program(brief=True)
 def _guess(probabilities: Array, targets: Array, labelled: Array, spread: Array, scale: Array | None) -> Array:
     if scale is None:
         error = jnp.abs(targets - probabilities).sum(where=labelled[:, None]) / jnp.maximum(labelled.sum(), 1)

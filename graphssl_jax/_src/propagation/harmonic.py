@@ -1,10 +1,10 @@
 """Harmonic functions (Zhu, Ghahramani and Lafferty, 2003)."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.coarsening import coarsen
@@ -44,7 +44,7 @@ def harmonic(
     return warn_if_missed("harmonic", _harmonic(coarsen(graph), targets, mask, solver, init), solver, graph)
 
 
-@jax.jit
+@program(brief=True)
 def _harmonic(graph: Graph, targets: Array, mask: Array | None, solver: Solver, init: Array | None) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
     reached = reached_nodes(component_roots(graph), labelled)

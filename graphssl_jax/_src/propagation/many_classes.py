@@ -6,7 +6,6 @@ and a row's sum is the same in all blocks.
 """
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +15,18 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.rules import Rule, run_rule
 from graphssl_jax._src.propagation.spreading import label_spreading
 
 
+@public
 @pytree_dataclass
 class BestClasses:
     """The result of `propagate_in_blocks`.
@@ -90,7 +93,7 @@ def propagate_in_blocks(
     num_best = checks.as_size("num_best", min(3, num_classes) if num_best is None else num_best, maximum=num_classes)
     width = min(checks.as_size("block_size", block_size, minimum=2) - 1, num_classes)
     meaning = "one class for each node, or -1; not one-hot"
-    labels = jnp.asarray(checks.as_ids("labels", labels, (graph.num_nodes,), meaning, start=-1, stop=num_classes))
+    labels = to_device(checks.as_ids("labels", labels, (graph.num_nodes,), meaning, start=-1, stop=num_classes))
 
     def add_block(state: _State, first: Any) -> tuple[_State, None]:
         targets = _block_targets(labels, first, width)
@@ -115,7 +118,7 @@ def propagate_in_blocks(
     return dataclasses.replace(state.best, converged=state.best.converged & is_split)
 
 
-@functools.partial(jax.jit, static_argnames=("num_nodes", "num_best"))
+@program(static=("num_nodes", "num_best"), brief=True)
 def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
     scores = jnp.full((num_nodes, num_best), -jnp.inf, jnp.result_type(weights, jnp.result_type(float)))
     best = BestClasses(jnp.full(scores.shape, -1, jnp.int32), scores, jnp.zeros(num_nodes, bool), jnp.array(True))
@@ -123,13 +126,13 @@ def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
     return _State(best, zeros[:, None], zeros, (zeros + jnp.inf, zeros - jnp.inf), zeros[0])
 
 
-@functools.partial(jax.jit, static_argnames="width")
+@program(static="width", brief=True)
 def _block_targets(labels: Array, first: Array, width: int) -> Array:
     columns = jnp.where((labels >= first) & (labels < first + width), labels - first, width)
     return jax.nn.one_hot(jnp.where(labels < 0, -1, columns), width + 1)
 
 
-@jax.jit
+@program(brief=True)
 def _merge(state: _State, result: Propagation, first: Array, num_classes: Array) -> _State:
     best, block = state.best, result.scores.astype(state.sums.dtype)
     values = lax.stop_gradient(block)
@@ -149,7 +152,7 @@ def _merge(state: _State, result: Propagation, first: Array, num_classes: Array)
     return _State(best, sums, totals, block_sums, largest)
 
 
-@jax.jit
+@program(brief=True)
 def _adds_up(state: _State) -> Array:
     return jnp.abs(state.totals - state.totals.clip(*state.block_sums)).max() <= _MAX_MISMATCH * state.largest
 

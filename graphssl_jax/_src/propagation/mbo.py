@@ -11,6 +11,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import any_true, safe_divide, without_derivative
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_roots, component_sums
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
@@ -89,7 +90,7 @@ def poisson_mbo(
     return result
 
 
-@functools.partial(jax.jit, static_argnames="heat_steps")
+@program(static="heat_steps", brief=True)
 def _poisson_mbo(
     graph: Graph,
     targets: Array,

@@ -8,6 +8,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import require_weights
 from graphssl_jax._src.neighbors import kernels
 from graphssl_jax._src.neighbors.distances import Metric
@@ -112,7 +113,7 @@ def _log_weights(scaled: Array, weights: Array, probed: list[Array] | None) -> A
     return jnp.where(is_tail, tail, _log(jnp.where(is_tail, 1, weights)))
 
 
-@jax.jit
+@program(brief=True)
 def _weighted_mean(scores: Array, indices: Array, scaled: Array, weights: Array, probed: list[Array] | None) -> Array:
     log_weights = _log_weights(scaled, weights, probed)
     joined = (indices >= 0) & (log_weights != -jnp.inf)

@@ -2,13 +2,13 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_columns
 from graphssl_jax._src.base.numerics import safe_divide, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_argmax, component_roots, component_sums, reached_nodes
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
@@ -52,7 +52,7 @@ def poisson(
     return warn_if_missed("poisson", _poisson(coarsen(graph), targets, mask, solver, init), solver, graph)
 
 
-@jax.jit
+@program(brief=True)
 def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, init: Array | None) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
     roots, degree = component_roots(graph), degrees(graph).astype(targets.dtype)

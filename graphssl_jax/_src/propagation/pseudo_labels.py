@@ -1,19 +1,21 @@
 """Propagated scores as weighted training labels (Iscen, Tolias, Avrithis and Chum, 2019)."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.propagation.scores import confidence, predict, refuse_whole_result
 
 # Below this the best confidence is mostly rounding, which must not be scaled up to one.
 _LEAST_TOP_CONFIDENCE = 1e-4
 
 
+@public
 @pytree_dataclass
 class PseudoLabels:
     """The result of `pseudo_labels`.
@@ -65,7 +67,7 @@ def pseudo_labels(scores: ArrayLike, labels: ArrayLike, *, temperature: float | 
     return _pseudo_labels(scores, labels, temperature)
 
 
-@jax.jit
+@program(brief=True)
 def _pseudo_labels(scores: Array, given: Array, temperature: Array | None) -> PseudoLabels:
     scores, temperature = lax.stop_gradient((scores, temperature))
     labels = jnp.where(given >= 0, given, predict(scores))

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.linalg.solvers import Solution
 
 # Not None, which JAX puts in fields when it rebuilds a pytree.
 _FROM_SCORES: Any = ...
 
 
+@public
 @pytree_dataclass
 class Propagation:
     """The result of a rule. Your own may return one too, as `Propagation(scores, converged=solution.converged)`.
@@ -46,7 +48,7 @@ class Propagation:
             )
 
 
-@jax.jit
+@program(brief=True)
 def _defaults(scores: Array) -> dict[str, Array]:
     zeros = jnp.zeros(scores.shape[:-2], scores.dtype)
     is_finite = jnp.isfinite(scores).all(axis=(-2, -1))

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
@@ -68,6 +68,6 @@ def as_distributions(name: str, rows: ArrayLike, size: int | None) -> Array:
     return rows
 
 
-@jax.jit
+@program(brief=True)
 def log_probabilities(scores: Array) -> Array:
     return jnp.log((1 - _SMOOTHING) * probabilities(scores) + _SMOOTHING / scores.shape[-1])

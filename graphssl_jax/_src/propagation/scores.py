@@ -8,6 +8,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide, safe_sqrt
+from graphssl_jax._src.base.programs import program
 
 # Scores count as signed if their negative mass is this share of the positive. It is about one for
 # `poisson`, with any number of classes, and about the tolerance for the other propagations.
@@ -36,7 +37,7 @@ def predict(scores: ArrayLike) -> Array:
     return _predict(_as_scores(scores))
 
 
-@jax.jit
+@program(brief=True)
 def _predict(scores: Array) -> Array:
     known = (scores != 0).any(axis=-1) & ~jnp.isnan(scores).any(axis=-1)
     return jnp.where(known, scores.argmax(axis=-1), -1).astype(jnp.int32)
@@ -63,7 +64,7 @@ def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None
     return _softmax(_as_scores(scores), temperature)
 
 
-@jax.jit
+@program(brief=True)
 def _default_probabilities(scores: Array) -> Array:
     # Poisson gives a component whose labels agree that label, on another scale than its signed rows.
     is_settled = (scores >= 0).all(axis=-1, keepdims=True) & (jnp.abs(scores.sum(axis=-1, keepdims=True) - 1) < 1e-3)
@@ -82,7 +83,7 @@ def _normalize_rows(scores: Array) -> Array:
     return jnp.where(total == 0, best / best.sum(axis=-1, keepdims=True), safe_divide(kept, total))
 
 
-@jax.jit
+@program(brief=True)
 def _softmax(scores: Array, temperature: float | Array) -> Array:
     # Poisson scores vary inversely with the weights, so their squares could overflow or underflow.
     scores *= inverse_power_of_two(jnp.abs(scores).max(axis=(-2, -1), keepdims=True))
@@ -102,7 +103,7 @@ def confidence(scores: ArrayLike, *, temperature: float | Array | None = None) -
     return _confidence(scores, probabilities(scores, temperature=temperature))
 
 
-@jax.jit
+@program(brief=True)
 def _confidence(scores: Array, shares: Array) -> Array:
     entropy = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum(axis=-1)
     certainty = 1 - entropy / float(np.log(max(shares.shape[-1], 2)))
@@ -133,7 +134,7 @@ def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: Ar
     return _class_mass_normalize(scores, checks.as_mask("mask", mask, len(scores))[:, None], class_priors)
 
 
-@jax.jit
+@program(brief=True)
 def _class_mass_normalize(scores: Array, labelled: Array, priors: Array | None) -> Array:
     if priors is None:
         priors = scores.sum(axis=0, where=labelled) + 1

@@ -1,12 +1,12 @@
 """Label spreading (Zhou, Bousquet, Lal, Weston and Schölkopf, 2004)."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.graph.graph import Graph, real_weights
 from graphssl_jax._src.graph.operators import degrees
@@ -53,7 +53,7 @@ def as_alpha(alpha: float | Array) -> Array:
     return alpha
 
 
-@jax.jit
+@program(brief=True)
 def _label_spreading(
     graph: Graph, targets: Array, alpha: Array, mask: Array | None, solver: Solver, init: Array | None
 ) -> Propagation:

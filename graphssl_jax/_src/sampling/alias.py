@@ -18,6 +18,7 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.bits import below, stream_bits, stream_seeds, unit_interval
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
 
 _FRACTION_BITS = 24
@@ -98,7 +99,7 @@ def _build_on_host(weights: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -
     return kept, np.where(donors < stops, donors, entries), masses
 
 
-@jax.jit
+@program
 def _build_traced(weights: Array, rows: Array, offsets: Array) -> tuple[Array, Array, Array]:
     """The same without float64. Rulers are in fixed point, since a float32 one blurs a long row's entries."""
     starts, stops = offsets[rows], offsets[rows + 1]

@@ -1,10 +1,8 @@
 """Independent draws: of nodes by a power of their frequency, and of edges by weight."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,13 +10,16 @@ from jax import Array, lax
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.sampling.alias import Categorical, as_shape, categorical
 from graphssl_jax._src.sampling.pairs import Pairs, masked_pairs
 from graphssl_jax._src.sampling.rows import matrix_entries
 
 
+@public
 @pytree_dataclass
 class NegativeSampler:
     """A table for drawing nodes, from `negative_sampler`."""
@@ -67,6 +68,7 @@ def _as_counts(value: ArrayLike) -> Any:
     return counts
 
 
+@public
 @pytree_dataclass
 class EdgeSampler:
     """A graph's table for drawing edges by weight, from `edge_sampler`."""
@@ -94,7 +96,7 @@ def edge_sampler(graph: Graph) -> EdgeSampler:
     return EdgeSampler(jnp.asarray(senders), jnp.asarray(receivers), categorical(weights))
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@program(static="shape")
 def _sample_edges(key: Array, sampler: EdgeSampler, shape: tuple[int, ...]) -> Pairs:
     entries = sampler._entries.sample(key, shape)
     mask = jnp.broadcast_to(sampler._entries.size > 0, shape)

@@ -1,7 +1,6 @@
 """Neighbourhoods of fixed size, for training a network in mini-batches."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
@@ -12,12 +11,15 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
 
+@public
 @pytree_dataclass
 class Block:
     """The edges into some target nodes. A layer takes one in place of a graph, and returns the targets' rows.
@@ -36,6 +38,7 @@ class Block:
     num_targets: int = static()
 
 
+@public
 @pytree_dataclass
 class Neighborhood:
     """A sampled mini-batch: `model(blocks, features[nodes])` gives the targets' outputs.
@@ -49,6 +52,7 @@ class Neighborhood:
     blocks: tuple[Block, ...]
 
 
+@public
 @pytree_dataclass
 class NeighborSampler:
     """A graph's tables for drawing neighbours, from `neighbor_sampler`."""
@@ -97,13 +101,13 @@ def neighbor_sampler(graph: Graph) -> NeighborSampler:
     )
 
 
-@functools.partial(jax.jit, static_argnames="num_nodes")
+@program(static="num_nodes")
 def missing_loops(senders: Array, receivers: Array, num_nodes: int) -> Array:
     """Returns `bool[n]`, true for the nodes that have no self-loop."""
     return jnp.ones(num_nodes, bool).at[jnp.where(senders == receivers, senders, num_nodes)].set(False, mode="drop")
 
 
-@functools.partial(jax.jit, static_argnames="fan_outs")
+@program(static="fan_outs")
 def _sample(sampler: NeighborSampler, key: Array, nodes: Array, fan_outs: tuple[int, ...]) -> Neighborhood:
     blocks: list[Block] = []
     for hop_key, fan_out in zip(jax.random.split(key, len(fan_outs)), reversed(fan_outs), strict=True):

@@ -1,17 +1,17 @@
 """Pairs of a centre and its context."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 
 
+@public
 @pytree_dataclass
 class Pairs:
     """Pairs of nodes, in three arrays of one shape. Every id can index a table; weigh each loss by `mask`.
@@ -50,7 +50,7 @@ def context_pairs(walks: ArrayLike, *, window: int) -> Pairs:
     return _context_pairs(checks.as_ids("walks", walks, (..., None), meaning, start=-1, stop=checks.MAX_NODES), window)
 
 
-@functools.partial(jax.jit, static_argnames="window")
+@program(static="window")
 def _context_pairs(walks: Array, window: int) -> Pairs:
     length = walks.shape[-1]
     distances = np.arange(1, min(window, length - 1) + 1)

@@ -1,6 +1,5 @@
 """A graph's rows, arranged to draw a neighbour and to look one up in constant time."""
 
-import functools
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.bits import Seeds, below, mix, stream_bits
 from graphssl_jax._src.base.mesh import replicate, spans_processes
 from graphssl_jax._src.base.numerics import any_true, take
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.base.xla import unfused
 from graphssl_jax._src.graph.graph import Graph, both_directions, require_graph
@@ -120,7 +120,7 @@ def _build_on_host(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, n
     return jax.device_put(Rows(offsets[:-1], by_bucket.indptr.astype(np.int32), by_bucket.data, masses, table))
 
 
-@functools.partial(jax.jit, static_argnames="num_nodes")
+@program(static="num_nodes")
 def _build_traced(rows: Array, columns: Array, weights: Array, num_nodes: int) -> Rows:
     def offsets_of(groups: Array, length: int) -> Array:
         return jnp.cumsum(jnp.bincount(groups + 1, length=length + 1), dtype=jnp.int32)

@@ -1,8 +1,5 @@
 """Random walks: uniform, weighted and node2vec's."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,12 +9,15 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.bits import Seeds, stream_seeds
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_rows
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.sampling.rows import Rows, build_rows
 from graphssl_jax._src.sampling.second_order import second_order_walks
 
 
+@public
 @pytree_dataclass
 class WalkSampler:
     """A graph's tables for random walks, from `walk_sampler`. Their size is linear in the edges."""
@@ -95,7 +95,7 @@ def random_walks(
     return walk_sampler(graph).sample(key, starts, walk_length=walk_length, p=p, q=q, length=length)
 
 
-@functools.partial(jax.jit, static_argnames="length")
+@program(static="length")
 def _walks(key: Array, sampler: WalkSampler, starts: Array, biases: tuple[Array, Array] | None, length: int) -> Array:
     def walk(walkers: tuple[Array, Seeds], rows: Rows, biases: tuple[Array, Array] | None) -> Array:
         if biases is None:

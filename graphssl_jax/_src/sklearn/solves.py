@@ -15,6 +15,7 @@ import scipy.sparse
 from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import safe_divide
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, assemble
 from graphssl_jax._src.graph.operators import adjacency
 from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
@@ -110,7 +111,7 @@ def _inverse_roots(matrix: Any) -> np.ndarray:
     return np.where(degrees > 0, degrees, 1) ** -0.5
 
 
-@jax.jit
+@program(brief=True)
 def _iterate(
     multiply: Callable[[Array], Array], targets: Array, alpha: Array | None, tol: Array, max_steps: Array
 ) -> tuple[Array, Array]:

@@ -15,8 +15,9 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass
+from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.base.xla import is_under_jit
-from graphssl_jax._src.training.chunk import Program, Step, run_chunk
+from graphssl_jax._src.training.chunk import Run, Step, run_chunk
 from graphssl_jax._src.training.state import Best, TrainState
 from graphssl_jax._src.training.steps import Metrics
 
@@ -24,6 +25,7 @@ _CHUNK_SIZE = 100
 _HOST_CHUNK_SIZE = 20  # a chunk's batches are in memory together
 
 
+@public
 @pytree_dataclass
 class Fit:
     """The result of `fit`.
@@ -50,6 +52,7 @@ class Fit:
         return self.state.best.model_state
 
 
+@public
 class NonFiniteLossError(FloatingPointError):
     """The loss or the parameters became NaN or infinite. `error.state` is the state before that chunk."""
 
@@ -100,9 +103,9 @@ def fit(
     3.0
     """
     num_steps = checks.as_size("num_steps", num_steps)
-    program = _checked_program(key, step, state, batches, evaluate, evaluate_every, patience)
+    run = _checked_run(key, step, state, batches, evaluate, evaluate_every, patience)
     host_batches = iter(batches) if isinstance(batches, Iterable) and not callable(batches) else None
-    if is_under_jit() or checks.is_traced(program, state):
+    if is_under_jit() or checks.is_traced(run, state):
         if host_batches is not None or callback is not None:
             raise ValueError("Under jit or vmap, fit takes no callback, and batches must be a function of a key.")
         chunk_size = num_steps
@@ -114,15 +117,15 @@ def fit(
     with progress_bar("Training", num_steps, enabled=progress) as show:
         for done, length, stacked in _chunks(num_steps, chunk_size, host_batches):
             before = state
-            state, history, finite = _advance(program, state, stacked, length)
+            state, history, finite = _advance(run, state, stacked, length)
             # Tracers may also have come in through a closure.
             on_host = checks.is_concrete(state, history)
-            histories.append(_checked_history(program, before, state, history, finite) if on_host else history)
+            histories.append(_checked_history(run, before, state, history, finite) if on_host else history)
             if callback is not None:
                 callback(state, histories[-1])
             if on_host:
                 show(done)
-                if program.is_out_of_patience(int(state.step), int(state.best.step)):
+                if run.is_out_of_patience(int(state.step), int(state.best.step)):
                     break
     if not histories:
         raise ValueError("batches is empty. An iterator can be used only once.")
@@ -138,9 +141,9 @@ def even_chunk_size(num_steps: int, limit: int) -> int:
     return next((size for size in range(limit, limit // 10, -1) if num_steps % size == 0), min(limit, num_steps))
 
 
-def _checked_program(
+def _checked_run(
     key: Array, step: Step, state: TrainState, batches: Any, evaluate: Any, evaluate_every: int, patience: Any
-) -> Program:
+) -> Run:
     if not isinstance(state, TrainState):
         remedy = "Pass its .state" if isinstance(state, Fit) else "Pass step.init(params)"
         raise TypeError(f"state has type {type(state).__name__}, but must be a TrainState. {remedy}.")
@@ -154,9 +157,7 @@ def _checked_program(
         if evaluate is None:
             raise ValueError("patience needs a validation score. Pass evaluate= as well.")
     draw_batch, evaluate = (as_pytree(function) if callable(function) else None for function in (batches, evaluate))
-    return Program(
-        key, as_pytree(step), draw_batch, evaluate, patience, checks.as_size("evaluate_every", evaluate_every)
-    )
+    return Run(key, as_pytree(step), draw_batch, evaluate, patience, checks.as_size("evaluate_every", evaluate_every))
 
 
 def _check_batches(batches: Any) -> None:
@@ -190,14 +191,14 @@ def _stack(*leaves: Any) -> Any:
     return jnp.stack(leaves) if is_key else np.stack(leaves)
 
 
-def _advance(program: Program, state: TrainState, batches: Any, length: int) -> tuple[TrainState, Metrics, Array]:
+def _advance(run: Run, state: TrainState, batches: Any, length: int) -> tuple[TrainState, Metrics, Array]:
     best = state.best
-    if program.evaluate is None:
+    if run.evaluate is None:
         # No step can change the best model then, so the loop need not carry it.
         state = dataclasses.replace(state, best=Best(None, None, best.score, best.step))
-    state, history, finite = run_chunk(program, state, batches, length=length)
+    state, history, finite = run_chunk(run, state, batches, length=length)
     # Until there is a score, patience counts from the step at which evaluation began.
-    best, since = (best, state.step) if program.evaluate is None else (state.best, state.best.step)
+    best, since = (best, state.step) if run.evaluate is None else (state.best, state.best.step)
     latest = Best(state.params, state.model_state, best.score, since)
     return dataclasses.replace(state, best=_latest_unless_scored(best, latest)), history, finite
 
@@ -209,7 +210,7 @@ def _latest_unless_scored(best: Best, latest: Best) -> Best:
 
 
 def _checked_history(
-    program: Program, before: TrainState, after: TrainState, history: Metrics, params_are_finite: Array
+    run: Run, before: TrainState, after: TrainState, history: Metrics, params_are_finite: Array
 ) -> Metrics:
     steps = np.arange(int(before.step), int(after.step))
     history = jax.tree.map(lambda values: np.asarray(values)[: len(steps)], history)
@@ -218,8 +219,8 @@ def _checked_history(
         raise _non_finite(f"The loss is {history['loss'][index]} at step {int(before.step) + index}", before)
     if not params_are_finite:
         raise _non_finite(f"The parameters are not finite after {int(after.step)} steps", before)
-    is_due = (steps + 1) % program.evaluate_every == 0
-    if program.evaluate is not None and np.isnan(history["validation"][is_due]).any():
+    is_due = (steps + 1) % run.evaluate_every == 0
+    if run.evaluate is not None and np.isnan(history["validation"][is_due]).any():
         message = "evaluate returned NaN, which is never the best score. Check for empty or NaN validation data."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return history

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.stored import public
 
 
 @pytree_dataclass
@@ -26,6 +27,7 @@ class Best:
     step: Array
 
 
+@public
 @pytree_dataclass
 class TrainState:
     """All that a run needs to go on: a pytree of arrays, which Orbax saves as it is.

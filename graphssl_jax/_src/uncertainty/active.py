@@ -1,7 +1,6 @@
 """Which nodes to label next."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_undirected
 from graphssl_jax._src.graph.operators import normalized_adjacency
 from graphssl_jax._src.linalg import solvers
@@ -51,7 +51,7 @@ def select_by_uncertainty(scores: ArrayLike, mask: ArrayLike, *, count: int) -> 
     return _smallest_gaps(probabilities(scores), mask, _as_count(count, mask))
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@program(static="count")
 def _smallest_gaps(shares: Array, mask: Array, count: int) -> Array:
     best, _ = lax.top_k(lax.stop_gradient(shares), 2)
     closeness = best[:, 1] - best[:, 0]
@@ -107,7 +107,7 @@ def select_by_variance(
     return picks
 
 
-@functools.partial(jax.jit, static_argnames=("count", "size"))
+@program(static=("count", "size"))
 def _select_by_variance(
     key: Array, graph: Graph, free: Array, alpha: Array, count: int, size: int
 ) -> tuple[Array, Solution]:

@@ -1,0 +1,255 @@
+# The public names. `__init__.py` reads this list, and imports each name when it is first used.
+
+from ._src.auto.classify import Classification, classify
+from ._src.embedding.dngr import SurfingPPMI, dngr, surfing_ppmi
+from ._src.embedding.eigenmaps import laplacian_eigenmaps
+from ._src.embedding.hope import hope
+from ._src.embedding.line import line
+from ._src.embedding.lle import lle, lle_points
+from ._src.embedding.netmf import netmf
+from ._src.embedding.result import Embedding
+from ._src.embedding.sdne import sdne
+from ._src.embedding.skip_gram import deepwalk, node2vec
+from ._src.gnn.aggregators import (
+    aggregate_attention,
+    aggregate_max,
+    aggregate_mean,
+    aggregate_messages,
+    aggregate_sum,
+    message_passing,
+)
+from ._src.gnn.diffusion import appnp_propagation, grand_propagation
+from ._src.gnn.features import SparseFeatures, degree_features, dropout, identity_features, sparse_features
+from ._src.gnn.inference import layerwise_inference
+from ._src.gnn.layers import gat_layer, gcn_layer, sage_layer
+from ._src.graph.components import connected_components
+from ._src.graph.edges import find_edges, from_edges
+from ._src.graph.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize
+from ._src.graph.graph import Graph
+from ._src.graph.interop import from_jraph, from_networkx, to_jraph, to_networkx
+from ._src.graph.matrices import from_dense, from_scipy, to_dense, to_scipy
+from ._src.graph.operators import (
+    Operator,
+    adjacency,
+    degrees,
+    diagonal,
+    laplacian,
+    normalized_adjacency,
+    random_walk_laplacian,
+    transition,
+)
+from ._src.graph.sharding import shard
+from ._src.io.dataset import Dataset, read_dataset
+from ._src.io.writing import write_graph, write_labels, write_vectors
+from ._src.linalg.coarsening import coarsen
+from ._src.linalg.conjugate_gradient import ConjugateGradient
+from ._src.linalg.eigen import Eigenpairs, top_eigenpairs
+from ._src.linalg.fixed_point import fixed_point
+from ._src.linalg.laplacian import laplacian_solve
+from ._src.linalg.solve import solve
+from ._src.linalg.solvers import ClosedForm, ConvergenceWarning, Iteration, Solution, Solver
+from ._src.linalg.svd import SingularTriplets, randomized_svd
+from ._src.losses.autoencoder import dngr_loss, sdne_loss
+from ._src.losses.consistency import consistency_loss
+from ._src.losses.held_out import held_out_loss
+from ._src.losses.hierarchical import HuffmanTree, hierarchical_softmax_loss, huffman_tree
+from ._src.losses.laplacian import (
+    EdgeBatch,
+    batch_laplacian_loss,
+    edge_batch,
+    laplacian_loss,
+    laplacian_loss_per_edge,
+    spreading_loss,
+)
+from ._src.losses.skip_gram import line_loss, negative_sampling_loss, random_walk_loss, softmax_loss
+from ._src.losses.supervised import joint_loss, masked_cross_entropy
+from ._src.methods.deep_propagation import DeepPropagation, deep_label_propagation
+from ._src.methods.episodes import episode_logits
+from ._src.methods.learned_graph import learn_graph
+from ._src.methods.logistic import LogisticClassifier, logistic_regression
+from ._src.methods.planetoid import Planetoid, planetoid
+from ._src.neighbors.approximate import approximate_neighbors
+from ._src.neighbors.complete import complete_graph
+from ._src.neighbors.exact import nearest_neighbors
+from ._src.neighbors.kernels import binary_kernel, gaussian_kernel
+from ._src.neighbors.knn import knn_graph
+from ._src.neighbors.listed import Neighbors
+from ._src.neighbors.radius import radius_graph
+from ._src.neighbors.recall import estimate_recall
+from ._src.propagation.correct_and_smooth import correct_and_smooth
+from ._src.propagation.harmonic import harmonic
+from ._src.propagation.many_classes import BestClasses, propagate_in_blocks
+from ._src.propagation.mbo import poisson_mbo
+from ._src.propagation.new_points import extend_scores
+from ._src.propagation.poisson import poisson
+from ._src.propagation.pseudo_labels import PseudoLabels, pseudo_labels
+from ._src.propagation.result import Propagation
+from ._src.propagation.scores import class_mass_normalize, confidence, predict, probabilities
+from ._src.propagation.spreading import label_spreading
+from ._src.propagation.targets import one_hot
+from ._src.sampling.by_weight import EdgeSampler, NegativeSampler, edge_sampler, negative_sampler
+from ._src.sampling.neighborhoods import Block, Neighborhood, NeighborSampler, neighbor_sampler
+from ._src.sampling.pairs import Pairs, context_pairs
+from ._src.sampling.walks import WalkSampler, random_walks, walk_sampler
+from ._src.training.loop import Fit, NonFiniteLossError, fit
+from ._src.training.state import TrainState, train_state
+from ._src.training.steps import optax_step
+from ._src.training.tables import table_step
+from ._src.uncertainty.active import select_by_uncertainty, select_by_variance
+
+__version__: str
+
+__all__ = [
+    "BestClasses",
+    "Block",
+    "Classification",
+    "ClosedForm",
+    "ConjugateGradient",
+    "ConvergenceWarning",
+    "Dataset",
+    "DeepPropagation",
+    "EdgeBatch",
+    "EdgeSampler",
+    "Eigenpairs",
+    "Embedding",
+    "Fit",
+    "Graph",
+    "HuffmanTree",
+    "Iteration",
+    "LogisticClassifier",
+    "NegativeSampler",
+    "NeighborSampler",
+    "Neighborhood",
+    "Neighbors",
+    "NonFiniteLossError",
+    "Operator",
+    "Pairs",
+    "Planetoid",
+    "Propagation",
+    "PseudoLabels",
+    "SingularTriplets",
+    "Solution",
+    "Solver",
+    "SparseFeatures",
+    "SurfingPPMI",
+    "TrainState",
+    "WalkSampler",
+    "add_self_loops",
+    "adjacency",
+    "aggregate_attention",
+    "aggregate_max",
+    "aggregate_mean",
+    "aggregate_messages",
+    "aggregate_sum",
+    "appnp_propagation",
+    "approximate_neighbors",
+    "batch_laplacian_loss",
+    "binary_kernel",
+    "class_mass_normalize",
+    "classify",
+    "coarsen",
+    "complete_graph",
+    "confidence",
+    "connected_components",
+    "consistency_loss",
+    "context_pairs",
+    "correct_and_smooth",
+    "deep_label_propagation",
+    "deepwalk",
+    "degree_features",
+    "degrees",
+    "diagonal",
+    "dngr",
+    "dngr_loss",
+    "dropout",
+    "edge_batch",
+    "edge_sampler",
+    "episode_logits",
+    "estimate_recall",
+    "extend_scores",
+    "find_edges",
+    "fit",
+    "fixed_point",
+    "from_dense",
+    "from_edges",
+    "from_jraph",
+    "from_networkx",
+    "from_scipy",
+    "gat_layer",
+    "gaussian_kernel",
+    "gcn_layer",
+    "grand_propagation",
+    "harmonic",
+    "held_out_loss",
+    "hierarchical_softmax_loss",
+    "hope",
+    "huffman_tree",
+    "identity_features",
+    "joint_loss",
+    "knn_graph",
+    "label_spreading",
+    "laplacian",
+    "laplacian_eigenmaps",
+    "laplacian_loss",
+    "laplacian_loss_per_edge",
+    "laplacian_solve",
+    "layerwise_inference",
+    "learn_graph",
+    "line",
+    "line_loss",
+    "lle",
+    "lle_points",
+    "logistic_regression",
+    "masked_cross_entropy",
+    "message_passing",
+    "nearest_neighbors",
+    "negative_sampler",
+    "negative_sampling_loss",
+    "neighbor_sampler",
+    "netmf",
+    "node2vec",
+    "normalized_adjacency",
+    "one_hot",
+    "optax_step",
+    "pad",
+    "planetoid",
+    "poisson",
+    "poisson_mbo",
+    "predict",
+    "probabilities",
+    "propagate_in_blocks",
+    "pseudo_labels",
+    "radius_graph",
+    "random_walk_laplacian",
+    "random_walk_loss",
+    "random_walks",
+    "randomized_svd",
+    "read_dataset",
+    "remove_self_loops",
+    "sage_layer",
+    "sdne",
+    "sdne_loss",
+    "select_by_uncertainty",
+    "select_by_variance",
+    "shard",
+    "softmax_loss",
+    "solve",
+    "sparse_features",
+    "spreading_loss",
+    "stack",
+    "subgraph",
+    "surfing_ppmi",
+    "symmetrize",
+    "table_step",
+    "to_dense",
+    "to_jraph",
+    "to_networkx",
+    "to_scipy",
+    "top_eigenpairs",
+    "train_state",
+    "transition",
+    "walk_sampler",
+    "write_graph",
+    "write_labels",
+    "write_vectors",
+]
