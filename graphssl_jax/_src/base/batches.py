@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.mesh import as_mesh
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.base.progress import progress_bar
+from graphssl_jax._src.base.progress import for_another_thread, progress_bar
 
 _MAX_THREADS = 8  # each holds a batch in memory
 
@@ -77,15 +77,8 @@ def _finished(function: Callable[[Any], Array], items: Iterable[Any], threads: i
     if threads == 1:
         yield from (jax.block_until_ready(function(item)) for item in items)
         return
-    # JAX keeps these settings for each thread.
-    wide, device = jax.enable_x64.value, jax.default_device.value
-
-    def finish(item: Any) -> Array:
-        with jax.enable_x64(wide), jax.default_device(device):
-            return jax.block_until_ready(function(item))
-
     with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(finish, items)
+        yield from pool.map(for_another_thread(function), items)
 
 
 @program(static="count", brief=True)

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,14 +59,15 @@ def require(name: str, value: ArrayLike, is_valid: Callable[[np.ndarray], Any], 
 
 
 def require_shape(name: str, value: Any, shape: Shape | None, meaning: str) -> None:
-    """Checks a shape, in which `None` is any size and `...` any further axes."""
+    """Checks a shape, in which `None` is any size, and one `...` at either end any further axes."""
     if shape is None:
         return
-    try:
-        chex.assert_shape(value, shape)
-    except AssertionError:
+    named, actual = [size for size in shape if size is not ...], tuple(value.shape)
+    if ... in shape:
+        actual = actual[max(len(actual) - len(named), 0) :] if shape[0] is ... else actual[: len(named)]
+    if len(actual) != len(named) or any(size not in (None, found) for size, found in zip(named, actual, strict=True)):
         sizes = ", ".join({None: "any", ...: "..."}.get(size, str(size)) for size in shape)
-        raise ValueError(f"{name} has shape {value.shape}, but must have shape [{sizes}]: {meaning}.") from None
+        raise ValueError(f"{name} has shape {value.shape}, but must have shape [{sizes}]: {meaning}.")
 
 
 def require_positive(name: str, value: ArrayLike) -> None:

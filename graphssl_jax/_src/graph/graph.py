@@ -49,7 +49,10 @@ class Graph:
     _layouts: tuple[Layout, ...]
     num_nodes: int = static()
     directed: bool = static()
-    _coarsening: Any = None  # from `coarsen`
+    _plan: Any = None  # from `coarsen`
+    # Only on the copy that a solve runs on: its components, and what else is known that spares the solver work.
+    _roots: Any = None
+    _hints: Any = None
 
     @property
     def num_edges(self) -> int:

@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import by_row, matmul, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.base.sizes import padded, row_class, to_device
 from graphssl_jax._src.base.tuning import tuning
 
 _CHUNK_WIDTHS = (4, 8, 16)
@@ -49,7 +49,7 @@ class Layout(abc.ABC):
         """Returns "dense"; "padded" if its sizes follow from the shapes alone; or else "sparse"."""
         return "sparse"
 
-    def renumbered(self, order: np.ndarray, ranks: np.ndarray) -> "Layout":
+    def renumbered(self, order: np.ndarray, ranks: np.ndarray, num_edges: int) -> "Layout":
         raise NotImplementedError
 
     def conform(self, weights: Array) -> Array:
@@ -201,17 +201,23 @@ class SparseLayout(Layout):
         tail = oriented_edges(self.tail_edges, self.tail_rows, self.tail_columns, num_edges, transposed)
         return dataclasses.replace(self, head_edges=head, tail_edges=tail)
 
-    def renumbered(self, order: np.ndarray, ranks: np.ndarray) -> "SparseLayout":
-        """Moves node `order[i]` to i, on the host. `ranks` is the inverse, with one more entry for none."""
-        old = jax.tree.map(np.asarray, self)
-        chunks = np.argsort(ranks.take(old.tail_rows), kind="stable")
-        head = ranks.take(old.head_columns.take(order, axis=0)), old.head_edges.take(order, axis=0)
-        tail = (
-            ranks.take(old.tail_columns[chunks], mode="clip"),
-            old.tail_edges[chunks],
-            ranks.take(old.tail_rows[chunks]),
+    def renumbered(self, order: np.ndarray, ranks: np.ndarray, num_edges: int) -> "SparseLayout":
+        """Moves node `order[i]` to i, on the host. `ranks` is the inverse, and ends with the new number of rows.
+
+        The result's sizes are those of a class. Its empty slots may name any edge of weight zero.
+        """
+        old, size = jax.tree.map(np.asarray, self), int(ranks[-1])
+        rows, chunks = sorted_stably(ranks.take(old.tail_rows[old.tail_rows < len(order)]))
+        head, tail = (size, old.head_columns.shape[1]), (row_class(len(rows)), old.tail_columns.shape[1])
+        head_columns = padded(ranks.take(old.head_columns.take(order, axis=0)), head)
+        head_columns[len(order) :] = np.arange(len(order), size)[:, None]
+        return SparseLayout(
+            *jax.device_put((head_columns, padded(old.head_edges.take(order, axis=0), head, num_edges))),
+            jax.device_put(padded(ranks.take(old.tail_columns.take(chunks, axis=0)), tail)),
+            jax.device_put(padded(old.tail_edges.take(chunks, axis=0), tail, num_edges)),
+            *jax.device_put((padded(rows, tail[:1], size), np.int32(1))),
+            num_blocks=1,
         )
-        return jax.device_put(SparseLayout(*head, *tail, old.used_blocks, self.num_blocks))
 
     def place(self, weights: Array, diagonal: Array | None = None) -> Slots:
         return Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)

@@ -19,12 +19,10 @@ from graphssl_jax._src.base.numerics import any_true, safe_divide, take, take_or
 from graphssl_jax._src.graph.components import flattened
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import row_reducer
+from graphssl_jax._src.linalg.groups import JITTER
+from graphssl_jax._src.linalg.hints import DAMPED
 
-# Weights vary by this much at random. Equal or smooth ones would make long chains.
-JITTER = 0.3
-# A node whose shift is this share of its diagonal hides nothing, and neither does a cluster whose
-# weight to fixed nodes is this many times that to other clusters.
-_DAMPED = 0.03
+# A cluster whose weight to fixed nodes is this many times that to other clusters hides nothing.
 _GROUNDED = 4
 
 
@@ -99,7 +97,7 @@ def find_clusters(graph: Graph, shift: Array, diagonal: Array, free: Array, num_
         )
         return clusters, coarser, start + count, is_root.sum(dtype=jnp.int32)
 
-    ids = jnp.where(free & (shift < _DAMPED * diagonal), own, size)
+    ids = jnp.where(free & (shift < DAMPED * diagonal), own, size)
     empty = Clusters(jnp.full(none + 1, none, jnp.int32), jnp.zeros(none + 1, shift.dtype), ids, ids)
     return lax.while_loop(lambda s: any_true(s[1] < size), join, (empty, ids, jnp.int32(0), jnp.int32(size)))[0]
 

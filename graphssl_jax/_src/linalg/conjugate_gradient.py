@@ -12,6 +12,7 @@ from jax.scipy.sparse.linalg import gmres
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
+from graphssl_jax._src.base.progress import may_go_on
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.base.tuning import tuning
@@ -19,6 +20,7 @@ from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver, requir
 
 _RESTART = 30
 _MIN_WIDENED_ROWS = 2**15
+_ENTRIES_PER_REPORT = 2**23  # about a tenth of a second
 
 
 @public
@@ -65,6 +67,7 @@ class Krylov(ConjugateGradient):
     symmetric: bool = static(default=True)  # if false, the steps are GMRES's
     flexible: bool = static(default=False)  # for a preconditioner that is not linear
     plain_norm: bool = static(default=False)  # asks for the tolerance in the Euclidean norm too
+    ticket: Any = None  # for `may_go_on`
 
     @property
     def _needs_symmetry(self) -> bool:  # type: ignore[override]
@@ -120,6 +123,7 @@ def _conjugate_gradient(
         if solver.plain_norm:
             error = jnp.maximum(error, safe_divide(_dot(residual, residual), full_norm))
         active = (moves | is_first) & (error > goal)
+        active &= _may_go_on(solver, last.step + 1, max(_ENTRIES_PER_REPORT // b.size, 1), error, goal)
         momentum = jnp.where(moves, momentum, 0)
         return _State(x, residual, preconditioned, direction, momentum, energy, error, active, last.step + 1), reference
 
@@ -132,6 +136,13 @@ def _conjugate_gradient(
         (start, zero if full_energy is None else full_energy),
     )
     return final.x, final.error, final.step
+
+
+def _may_go_on(solver: Krylov, step: Array, period: int, errors: Array, goal: Array) -> Array | bool:
+    if solver.ticket is None:
+        return True
+    done = jnp.log(errors.max()) / jnp.log(goal)
+    return lax.cond(step % period == 0, may_go_on, lambda *_: True, solver.ticket, done)
 
 
 def few_steps(matvec: LinearMap, b: Array, precondition: LinearMap, num_steps: int) -> Array:
@@ -169,7 +180,8 @@ def _gmres(
         tol = jnp.finfo(b.dtype).eps ** 0.5
         update = gmres(operator, rhs, tol=tol, restart=_RESTART, maxiter=1, solve_method="incremental")[0] / scale
         residual -= operator(update)
-        return x + update, residual, (errors_of(residual) < (1 - 1e-4) * errors).any(), step + _RESTART
+        goes_on = (errors_of(residual) < (1 - 1e-4) * errors).any() & _may_go_on(solver, step, 1, errors, goal)
+        return x + update, residual, goes_on, step + _RESTART
 
     x, residual, _, step = lax.while_loop(
         lambda state: (errors_of(state[1]) > goal).any() & state[2] & (state[3] < solver.max_steps),

@@ -22,8 +22,9 @@ from graphssl_jax._src.graph.components import (
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
 from graphssl_jax._src.graph.operators import degrees, row_reducer
 from graphssl_jax._src.linalg import rounds, solvers
-from graphssl_jax._src.linalg.coarsening import coarsen
+from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
+from graphssl_jax._src.linalg.hints import hints_of
 from graphssl_jax._src.linalg.solve import map_values, with_implicit_derivatives
 from graphssl_jax._src.linalg.solvers import Solution, Solver
 from graphssl_jax._src.linalg.system import System
@@ -90,35 +91,35 @@ def laplacian_solve(
             is_read = np.asarray(mask).T
             checks.require("values", values, lambda v: (np.isfinite(v).T | ~is_read).T, "it must be finite on the mask")
     init = None if init is None else checks.as_finite("init", init, b.shape, "that of b")
-    solution = _laplacian_solve(coarsen(graph), b, shift, mask, values, solvers.as_solver(solver, size), init)
+    problem = solvers.as_solver(solver, size), (b, shift, mask, values, init)
+    solution = call_on_graph(_laplacian_solve, graph, *problem, shift_shares=lambda: _shift_shares(graph, shift))
     return warn_if_missed("laplacian_solve", solution, solver, graph, stacklevel=4)
+
+
+def _shift_shares(graph: Graph, shift: Array) -> np.ndarray:
+    shifts, size = np.asarray(shift, np.float64), graph.num_nodes
+    if not shifts.any():
+        return shifts
+    degree = sum(np.bincount(ends, graph.weights, size + 1)[:size] for ends in (graph.senders, graph.receivers))
+    return shifts / np.where(shifts > 0, shifts + degree, 1)
 
 
 @program(brief=True)
 def _laplacian_solve(
-    graph: Graph, b: Array, shift: Array, mask: Array | None, values: Array | None, solver: Solver, init: Array | None
+    graph: Graph, solver: Solver, b: Array, shift: Array, mask: Array | None, values: Array | None, init: Array | None
 ) -> Solution:
     shape, dtype = b.shape, jnp.result_type(b, graph.weights, *jax.tree.leaves(values))
     b, values, init = jax.tree.map(lambda x: x.reshape(len(x), -1).astype(dtype), (b, values, init))
     graph = graph.with_weights(real_weights(graph).astype(dtype))
     shift = jnp.broadcast_to(shift.astype(dtype), shape[:1])
     mask = jnp.zeros(shape[0], bool) if mask is None else mask
-    solution = _solve_in_order(graph, shift, solver, mask, b, values, init)
+    solution = _solve_columns(graph, shift, solver, mask, b, values, init)
     # Traced input cannot be refused, and a bad weight may pass for a missing edge. A factor spoils the gradient too.
-    spoiler = jnp.where(_has_bad_weights(graph) | any_true(~(shift >= 0)), jnp.nan, 1)
+    is_bad = hints_of(graph).kind == "any" and _has_bad_weights(graph) | any_true(~(shift >= 0))
+    spoiler = jnp.where(is_bad, jnp.nan, 1)
     solution = map_values(lambda x: spoiler * x.reshape(*x.shape[:-2], *shape), solution)
     converged = solution.converged & ~graph.overflow & ~any_true(~jnp.isfinite(solution.value))
     return dataclasses.replace(solution, converged=converged, residual=spoiler * solution.residual)
-
-
-def _solve_in_order(graph: Graph, shift: Array, solver: Solver, *by_node: Any) -> Solution:
-    if (given := graph._coarsening) is None:
-        return _solve_columns(graph, shift, solver, *by_node)
-    node_mask, shift, by_node = jax.tree.map(lambda x: take(x, given.order), (graph.node_mask, shift, by_node))
-    graph = dataclasses.replace(given.graph, weights=graph.weights, node_mask=node_mask, _coarsening=given)
-    return map_values(
-        lambda x: x.take(given.ranks, axis=-2, mode="clip"), _solve_columns(graph, shift, solver, *by_node)
-    )
 
 
 def _solve_columns(
@@ -153,6 +154,8 @@ def _solve_columns(
         unmet = jnp.abs(b - system.matvec(x)) > _ROUGH_GOAL / 10 * system.diagonal[:, None] * jnp.abs(x).max(axis=0)
         return dataclasses.replace(solution, converged=solution.converged & ~any_true(is_held[:, None] & unmet))
 
+    if hints_of(graph).is_anchored or hints_of(graph).kind == "damped":
+        return solve(b, free, init, 1.0)
     roots = component_roots(graph)
     floats = ~reached_nodes(roots, is_anchor)
     counts = component_sums(roots, jnp.ones_like(degree))
@@ -192,6 +195,8 @@ def _first_of_closed_sets(graph: Graph, is_anchor: Array) -> Array:
 def _implicitly(
     system: System, b: Array, free: Array, fixed: Array | None, init: Array | None, solver: Solver
 ) -> Solution:
+    if not hints_of(system.graph).has_derivatives:
+        return rounds.solve_in_rounds(system, b, free, fixed, init, solver)
     graph, shift = lax.stop_gradient((system.graph, system.shift))
     frozen, rows, known = System(graph, shift), free[:, None], 0 if fixed is None else fixed
 

@@ -5,7 +5,6 @@ and is solved for on the graph of those groups, by a few steps that are precondi
 graph is small enough to invert. Only the groups are given, so weights, shifts and fixed nodes may be anything.
 """
 
-import math
 from collections.abc import Sequence
 
 import jax
@@ -16,18 +15,9 @@ from graphssl_jax._src.base.mesh import sum_into_groups
 from graphssl_jax._src.base.numerics import matmul, safe_divide, safe_rsqrt, take, take_or_zero
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees, gap_operator
-from graphssl_jax._src.linalg.coarsening import Level
 from graphssl_jax._src.linalg.conjugate_gradient import few_steps
+from graphssl_jax._src.linalg.hints import Level
 from graphssl_jax._src.linalg.solvers import LinearMap
-
-# A smaller graph is solved in less time than a coarse level takes to compile.
-_MIN_NODES = 2048
-_MAX_CELLS = 2048
-
-
-def cell_count(num_nodes: int) -> int:
-    """With 2√n cells, their dense matrix is as large as four columns of scores."""
-    return 0 if num_nodes < _MIN_NODES else min(2 ** round(math.log2(2 * num_nodes**0.5)), _MAX_CELLS)
 
 
 def coarse_correction(

@@ -13,13 +13,16 @@ from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import Operator, degrees, edge_operator, gap_operator, row_reducer
 from graphssl_jax._src.linalg.clusters import find_clusters
 from graphssl_jax._src.linalg.conjugate_gradient import Krylov
-from graphssl_jax._src.linalg.multigrid import cell_count, coarse_correction
+from graphssl_jax._src.linalg.hints import cell_count, hints_of
+from graphssl_jax._src.linalg.multigrid import coarse_correction
 from graphssl_jax._src.linalg.solvers import Solver
 
 # The steps after which a solve starts again with the clusters' help, without and with a coarse level.
 _PATIENCE, _COARSE_PATIENCE = 300, 1500
 # Jacobi steps in a directed graph's preconditioner. An even number would be blind to a swing between two sides.
 _SWEEPS = 7
+# A smaller graph is solved in less time than finding its cells takes, in the program.
+_MIN_NODES_FOR_CELLS = 2048
 
 
 class Helper(NamedTuple):
@@ -41,7 +44,7 @@ class System:
 
     def __post_init__(self) -> None:
         # Made here, since what is first made inside a loop cannot be used outside it.
-        self.diagonal, self.matvec, self._reduce  # noqa: B018
+        self.diagonal, self.matvec, hints_of(self.graph).kind == "damped" or self._reduce
 
     @functools.cached_property
     def diagonal(self) -> Array:
@@ -63,6 +66,8 @@ class System:
 
         Each edge's flow is cut in two. The leading parts lie on a grid, and so add up exactly, even at a hub.
         """
+        if hints_of(self.graph).kind == "damped":
+            return b - self.matvec(x)
         width, eps = x.shape[1], jnp.finfo(x.dtype).eps
         grid = 4 * eps / inverse_power_of_two(self.diagonal.max() * jnp.abs(x).max(axis=0))
         grid = jnp.maximum(grid, jnp.finfo(x.dtype).tiny)
@@ -81,13 +86,25 @@ class System:
         return (self._directed_helper if self.graph.directed else self._undirected_helper)(free, inverse)
 
     def _undirected_helper(self, free: Array, inverse: Array) -> Helper:
-        graph, given, num_cells = self.graph, self.graph._coarsening, cell_count(self.graph.num_nodes)
-        unseen = free if given is None else free & ~given.sees_all_errors(graph.weights)
-        clusters = find_clusters(graph, self.shift, self.diagonal, unseen, num_cells)
+        graph, hints = self.graph, hints_of(self.graph)
+        given, num_cells = hints.hierarchy, cell_count(graph.num_nodes) * (graph.num_nodes >= _MIN_NODES_FOR_CELLS)
         coarse: Any = jnp.zeros_like
         if given is not None:
             coarse = coarse_correction(graph, self.shift, free, given.levels, given.cells, given.num_cells)
-        elif num_cells:
+
+        def tuned(solver: Solver, **limits: Any) -> Solver:
+            return solver._tuned(flexible=given is not None and bool(given.levels), ticket=hints.ticket, **limits)
+
+        if hints.kind != "any":
+            return Helper(
+                lambda r, _: inverse * r + coarse(r),
+                lambda r, _: jnp.abs(inverse * r) + jnp.abs(coarse(r)),
+                tuned,
+                2**30,
+            )
+        unseen = jnp.where(hints.shows_all_errors(graph.weights), False, free)
+        clusters = find_clusters(graph, self.shift, self.diagonal, unseen, num_cells)
+        if given is None and num_cells:
             coarse = coarse_correction(graph, self.shift, free, (), clusters.cells(num_cells), num_cells)
 
         def precondition(residual: Array, is_hard: Array) -> Array:
@@ -100,9 +117,6 @@ class System:
             errors = clusters.errors(jnp.concatenate([residual, doubt], axis=1), graph.mesh)
             smooth = 0 if given is None else jnp.abs(coarse(residual))
             return jnp.abs(inverse * residual + errors[:, :-1]) + errors[:, -1:] + smooth
-
-        def tuned(solver: Solver, **limits: Any) -> Solver:
-            return solver._tuned(flexible=given is not None and bool(given.levels), **limits)
 
         return Helper(precondition, estimate, tuned, _COARSE_PATIENCE if num_cells else _PATIENCE)
 
@@ -125,4 +139,7 @@ class System:
             is_blurred = self.transposed & (found[:, -1].max() * jnp.finfo(rhs.dtype).eps > 0.01)
             return jnp.where((left[-1] <= 0.5) & ~is_blurred, errors, jnp.inf)
 
-        return Helper(precondition, estimate, lambda solver, **limits: solver._tuned(symmetric=False, **limits), 2**30)
+        def tuned(solver: Solver, **limits: Any) -> Solver:
+            return solver._tuned(symmetric=False, ticket=hints_of(self.graph).ticket, **limits)
+
+        return Helper(precondition, estimate, tuned, 2**30)

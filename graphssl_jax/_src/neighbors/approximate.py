@@ -89,4 +89,4 @@ def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None,
 def _completed(indices: Array, x: Array, queries: Array, scale: Array, is_self: bool) -> Array:
     """Searches exactly for the rare query whose cells hold fewer than `k` points."""
     rows = jnp.arange(len(queries), dtype=jnp.int32)
-    return redone(indices, indices.max(axis=1) == len(x), rows, x, queries, scale, is_self)
+    return redone(indices, indices.max(axis=1) == len(x), rows, x, queries, scale, is_self, len(x))

@@ -6,9 +6,10 @@ Where the product's rounding could have hidden a nearer point, the query is redo
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
@@ -18,6 +19,7 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_rows, pad_rows
 from graphssl_jax._src.base.numerics import matmul, take
 from graphssl_jax._src.base.programs import program
+from graphssl_jax._src.base.sizes import in_size_classes, is_worth_padding
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
@@ -61,8 +63,8 @@ def nearest_neighbors(
     x, queries = distances.as_shifted_points(x, metric, queries)
     k = as_neighbor_count(k, x, queries)
     x, queries = on_every_device((x, queries), mesh)
-    if _is_long(x, queries):
-        return measured(x, queries, search(x, queries, k, metric, mesh, progress=progress), metric)
+    if _is_long(x, queries) or is_worth_padding(x, queries):
+        return _measured_in_class(x, queries, search(x, queries, k, metric, mesh, progress=progress), metric)
     return _search_and_measure(x, queries, k, metric, mesh)
 
 
@@ -84,6 +86,9 @@ def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *,
     return Neighbors(indices, distances.in_metric(squared, scale, metric))
 
 
+_measured_in_class = in_size_classes("m_", x="nd", queries="md", indices="m_")(measured)
+
+
 def search(
     x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None = None, *, progress: bool = True
 ) -> Array:
@@ -91,6 +96,9 @@ def search(
     x, queries = lax.stop_gradient((x, queries))
     if _is_long(x, queries):
         return _search(x, queries, k, metric, mesh, progress)
+    if mesh is None and is_worth_padding(x, queries):
+        indices, certain = _search_padded(x, queries, k, metric, len(x))
+        return indices if np.all(certain) else _redone_padded(x, queries, indices, certain, metric, len(x))
     return _search_at_once(x, queries, k, metric, mesh)
 
 
@@ -109,7 +117,7 @@ def _search(
 ) -> Array:
     is_self = queries is None
     x, queries = distances.embedded(x, queries, metric)
-    ranker = _ranker(x, queries, k + is_self)
+    ranker = _ranker(x, queries, k + is_self, len(x))
     eager = checks.is_concrete(ranker)
     return map_batches(
         lambda rows: _search_rows(rows, x, queries, ranker, k, is_self, mesh),
@@ -124,7 +132,28 @@ def _search(
 _search_at_once = program(_search, static=("k", "metric", "mesh"), brief=True)
 
 
+@in_size_classes("m_", x="nd", queries="md")
+@program(static=("k", "metric"), brief=True)
+def _search_padded(x: Array, queries: Array | None, k: int, metric: Metric, count: int) -> tuple[Array, Array]:
+    """Searches the first `count` points. Few searches need to redo a row, so that is a program of its own."""
+    points, queries_or_points = distances.embedded(x, queries, metric)
+    ranker = _ranker(points, queries_or_points, k + (queries is None), count)
+    rows = jnp.arange(len(queries_or_points), dtype=jnp.int32)
+    return _by_products(rows, points, queries_or_points, ranker, k, queries is None)
+
+
+@in_size_classes("m_", x="nd", queries="md", indices="m_", certain=("m", True))
+@program(static="metric", brief=True)
+def _redone_padded(
+    x: Array, queries: Array | None, indices: Array, certain: Array, metric: Metric, count: int
+) -> Array:
+    points = distances.embedded(x, queries, metric)
+    rows = jnp.arange(len(indices), dtype=jnp.int32)
+    return redone(indices, ~certain, rows, *points, distances.safe_scale(*points), queries is None, count)
+
+
 class _Ranker(NamedTuple):
+    count: Array | int  # of the points that are not padding
     scale: Array
     centre: Array
     matrix: Array  # [d + 1, n and padding]
@@ -137,12 +166,14 @@ def _candidate_sizes(num_points: int, needed: int) -> tuple[int, int]:
 
 
 @program(static="needed", brief=True)
-def _ranker(x: Array, queries: Array, needed: int) -> _Ranker:
-    scale, centre = distances.safe_scale(x, queries), x.mean(axis=0)
+def _ranker(x: Array, queries: Array, needed: int, count: Array | int) -> _Ranker:
+    is_real = jnp.arange(len(x))[:, None] < count
+    scale, centre = distances.safe_scale(x, queries), jnp.where(is_real, x / count, 0).sum(axis=0)
     # One more feature holds -|x|²/2, so that the product alone ranks the points.
     centred, padding = (x - centre) * scale, -len(x) % _candidate_sizes(len(x), needed)[1]
-    offsets = jnp.pad(-(centred**2).sum(axis=1) / 2, (0, padding), constant_values=-jnp.finfo(x.dtype).max / 4)
-    return _Ranker(scale, centre, jnp.concatenate([jnp.pad(centred, ((0, padding), (0, 0))).T, offsets[None]]))
+    centred = jnp.pad(centred, ((0, padding), (0, 0)))
+    offsets = jnp.where(jnp.arange(len(centred)) < count, -(centred**2).sum(axis=1) / 2, -jnp.finfo(x.dtype).max / 4)
+    return _Ranker(count, scale, centre, jnp.concatenate([centred.T, offsets[None]]))
 
 
 @program(static=("k", "is_self", "mesh"), brief=True)
@@ -153,10 +184,17 @@ def _search_rows(
 
 
 def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: int, is_self: bool) -> Array:
-    by_differences = functools.partial(_by_differences, x, queries, ranker.scale, k, is_self)
+    indices, certain = _by_products(rows, x, queries, ranker, k, is_self)
+    return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self, ranker.count)
+
+
+def _by_products(rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int, is_self: bool) -> tuple[Array, Array]:
+    """Returns the neighbours of `queries[rows]`, and whether each row is certain."""
+    by_differences = functools.partial(_by_differences, x, queries, ranker.scale, ranker.count, k, is_self)
     num_candidates, group_size = _candidate_sizes(len(x), k + is_self)
     if len(x) <= 4 * num_candidates:
-        return lax.map(lambda row: by_differences(row[None], None)[0][0], rows, batch_size=_direct_rows(x, rows))
+        indices = lax.map(lambda row: by_differences(row[None], None)[0][0], rows, batch_size=_direct_rows(x, rows))
+        return indices, jnp.ones(len(rows), bool)
 
     def search_block(rows: Array) -> tuple[Array, Array]:
         block = (take(queries, rows) - ranker.centre) * ranker.scale
@@ -173,11 +211,11 @@ def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: 
     block_rows = min(most_rows * tuning().search_scale, len(rows))
     blocks = pad_rows(rows, block_rows, mode="edge").reshape(-1, block_rows)
     indices, certain = (lax.collapse(a, 0, 2)[: len(rows)] for a in lax.map(search_block, blocks))
-    return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self)
+    return indices, certain
 
 
 def redone(
-    indices: Array, doubtful: Array, rows: Array, x: Array, queries: Array, scale: Array, is_self: bool
+    indices: Array, doubtful: Array, rows: Array, x: Array, queries: Array, scale: Array, is_self: bool, count: Any
 ) -> Array:
     """Replaces the `doubtful` rows of `indices`, which belong to `queries[rows]`, by direct differences."""
     size = _direct_rows(x, rows)
@@ -185,7 +223,7 @@ def redone(
 
     def redo(block: Array, indices: Array) -> Array:
         chosen = lax.dynamic_slice_in_dim(places, block * size, size)
-        found, _ = _by_differences(x, queries, scale, indices.shape[1], is_self, take(rows, chosen), None)
+        found, _ = _by_differences(x, queries, scale, count, indices.shape[1], is_self, take(rows, chosen), None)
         return indices.at[chosen].set(found, mode="drop")
 
     return lax.fori_loop(0, -(-doubtful.sum() // size), redo, indices)
@@ -196,13 +234,13 @@ def _direct_rows(x: Array, rows: Array) -> int:
 
 
 def _by_differences(
-    x: Array, queries: Array, scale: Array, k: int, is_self: bool, rows: Array, candidates: Array | None
+    x: Array, queries: Array, scale: Array, count: Any, k: int, is_self: bool, rows: Array, candidates: Array | None
 ) -> tuple[Array, Array]:
     """Returns the nearest of the candidates, or of all points, and the squared distance to the last of them."""
     ids = jnp.arange(len(x), dtype=jnp.int32)[None] if candidates is None else candidates
     points = x if candidates is None else take(x, candidates)
     squared = (((take(queries, rows)[:, None] - points) * scale) ** 2).sum(axis=-1)
-    excluded = (ids >= len(x)) | (is_self & (ids == rows[:, None]))
+    excluded = (ids >= count) | (is_self & (ids == rows[:, None]))
     closeness, best = lax.top_k(jnp.where(excluded, -jnp.inf, -squared), k)
     # Slicing off the last column instead would make XLA sort whole rows.
     return best if candidates is None else jnp.take_along_axis(ids, best, axis=1), -closeness.min(axis=1)

@@ -12,6 +12,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.base.programs import program
+from graphssl_jax._src.base.sizes import in_size_classes, on_host, to_device
 from graphssl_jax._src.graph.graph import Graph, require_weights
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.neighbors import distances
@@ -34,7 +35,7 @@ def gaussian_kernel(scaled: Array) -> Array:
     >>> round(float(gs.gaussian_kernel(jnp.array(2.0))), 4)
     0.3679
     """
-    return jnp.exp(log_gaussian(scaled))
+    return _elementwise(lambda xp, values: xp.exp(log_gaussian(values)), scaled)
 
 
 def binary_kernel(scaled: Array) -> Array:
@@ -43,7 +44,14 @@ def binary_kernel(scaled: Array) -> Array:
     >>> gs.binary_kernel(jnp.array([0.0, 2.0])).tolist()
     [1.0, 1.0]
     """
-    return jnp.ones_like(scaled)
+    return _elementwise(lambda xp, values: xp.ones_like(values), scaled)
+
+
+def _elementwise(function: Callable[[Any, Any], Any], scaled: ArrayLike) -> Array:
+    values = on_host(checks.as_float("scaled", scaled))
+    result = function(values.__array_namespace__(), values)
+    # Subnormal weights vanish, as they do in XLA.
+    return to_device(result * (result >= np.finfo(values.dtype).tiny)) if isinstance(values, np.ndarray) else result
 
 
 def checked_inputs(
@@ -86,15 +94,21 @@ def scaled_distances(
     return jnp.minimum(squared, jnp.finfo(x.dtype).max)
 
 
-@program(static="metric", brief=True)
-def scaled_to_listed(x: Array, queries: Array | None, indices: Array, bandwidth: Array | None, metric: Metric) -> Array:
+def scaled_to_listed(x: Array, queries: Array | None, indices: Any, bandwidth: Array | None, metric: Metric) -> Array:
     """Returns (d/σ)² from each query, or each point, to the rows of `x` that it lists. Other entries are missing."""
+    return _scaled_to_listed(x, queries, indices, bandwidth, metric, len(x))
 
+
+@in_size_classes("m_", x="nd", queries="md", indices=("m_", -1), bandwidth=("d", 1))
+@program(static="metric", brief=True)
+def _scaled_to_listed(
+    x: Array, queries: Array | None, indices: Array, bandwidth: Array | None, metric: Metric, count: int
+) -> Array:
     def measure(points: Array, scale: Array) -> Array:
         return distances.listed_squared_distances(points[-len(indices) :], points[: len(x)], indices, scale)
 
     squared = scaled_distances(x if queries is None else jnp.concatenate([x, queries]), bandwidth, metric, measure)
-    listed = (indices >= 0) & (indices < len(x))
+    listed = (indices >= 0) & (indices < count)
     if bandwidth is None:
         squared = relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
     # Keeps missing neighbours away from any pole that the kernel has at zero.

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.sizes import on_host
 from graphssl_jax._src.graph.edges import merged_graph
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.neighbors import kernels
@@ -66,7 +67,7 @@ def knn_graph(
         indices, k = as_indices(neighbors, len(x), len(x), k)
         checks.require_edge_count("n * k, the number of edges,", len(x) * k, "Lower k")
         indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
-    weights = kernels.apply_kernel(kernel, kernels.scaled_to_listed(x, None, indices, bandwidth, metric))
+    weights = on_host(kernels.apply_kernel(kernel, kernels.scaled_to_listed(x, None, indices, bandwidth, metric)))
     if halve_one_way is None:
         halve_one_way = bandwidth is None and kernel is not binary_kernel
     senders, receivers, first = _listed_edges(indices)

@@ -1,5 +1,7 @@
 """Harmonic functions (Zhu, Ghahramani and Lafferty, 2003)."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -7,7 +9,7 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.linalg.coarsening import coarsen
+from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import laplacian_solve, warn_if_missed
 from graphssl_jax._src.linalg.solvers import Solver
@@ -41,11 +43,16 @@ def harmonic(
     [0.25, 0.75]
     """
     targets, mask, init = check_problem("harmonic", graph, targets, mask, solver, init, zeros_matter=True)
-    return warn_if_missed("harmonic", _harmonic(coarsen(graph), targets, mask, solver, init), solver, graph)
+    return warn_if_missed("harmonic", solve_harmonic(graph, solver, targets, mask, init), solver, graph)
+
+
+def solve_harmonic(graph: Graph, solver: Solver, targets: Array, mask: Any = None, init: Any = None) -> Propagation:
+    """Neither checks nor warns."""
+    return call_on_graph(_harmonic, graph, solver, (targets, mask, init), is_anchored=True)
 
 
 @program(brief=True)
-def _harmonic(graph: Graph, targets: Array, mask: Array | None, solver: Solver, init: Array | None) -> Propagation:
+def _harmonic(graph: Graph, solver: Solver, targets: Array, mask: Array | None, init: Array | None) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
     reached = reached_nodes(component_roots(graph), labelled)
     fixed = {"mask": labelled | ~reached, "values": targets}

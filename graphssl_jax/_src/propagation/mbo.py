@@ -12,14 +12,15 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import any_true, safe_divide, without_derivative
 from graphssl_jax._src.base.programs import program
+from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.graph.components import component_roots, component_sums
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
-from graphssl_jax._src.linalg.coarsening import coarsen
+from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.heat import smoother
 from graphssl_jax._src.linalg.laplacian import warn_if_missed
-from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solver
+from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solution, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.result import Propagation
@@ -33,6 +34,15 @@ _PRIOR_TOLERANCE = 0.01
 
 # The values with their offsets, those offsets, the rounds done, and whether the last one moved a node.
 _Round = tuple[Array, Balance, Array, Array]
+
+
+@pytree_dataclass
+class _Cut:
+    scores: Array
+    reached: Array
+    report: tuple[Array, Array, Array]
+    start: Solution
+    fits: Array | bool
 
 
 def poisson_mbo(
@@ -79,9 +89,11 @@ def poisson_mbo(
     class_priors = as_class_priors(class_priors, targets.shape[1])
     num_rounds = checks.as_ids("num_rounds", num_rounds, (), "one number", start=1, stop=2**31 - 1)
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
-    start, fits, result = _poisson_mbo(coarsen(graph), targets, mask, class_priors, num_rounds, heat_steps, solver)
-    warn_if_missed("poisson_mbo's first solve", start, solver, graph)
-    if not checks.is_traced(result) and not fits:
+    options = class_priors, num_rounds, heat_steps
+    cut = call_on_graph(_poisson_mbo, graph, solver, (targets, mask), *options, is_anchored=not solver._is_unrolled)
+    warn_if_missed("poisson_mbo's first solve", cut.start, solver, graph)
+    result = Propagation(cut.scores, cut.reached, *cut.report)
+    if not checks.is_traced(result) and not cut.fits:
         message = (
             f"poisson_mbo missed class_priors by {float(result.residual):.2g}. The graph's components, or nodes "
             "that it cannot tell apart, do not allow such sizes: check the priors, or join more neighbours."
@@ -93,13 +105,13 @@ def poisson_mbo(
 @program(static="heat_steps", brief=True)
 def _poisson_mbo(
     graph: Graph,
+    solver: Solver,
     targets: Array,
     mask: Array | None,
     priors: Array | None,
     num_rounds: Array,
     heat_steps: int,
-    solver: Solver,
-) -> tuple[Propagation, Array | bool, Propagation]:
+) -> _Cut:
     refuse = functools.partial(without_derivative, "poisson_mbo")
     weights, targets, priors = jax.tree.map(refuse, (graph.weights, targets, priors))
     targets, labelled = labelled_rows(graph, targets, mask)
@@ -139,10 +151,11 @@ def _poisson_mbo(
     scores = jax.nn.softmax(_SHARPNESS * shifted, where=allowed)
     scores = jnp.where(any_true(jnp.isnan(start.scores)), jnp.nan, scores)
     fits = priors is None or found.gap <= jnp.maximum(_PRIOR_TOLERANCE * num_reached, 1)
-    result = Propagation(scores, start.reached, start.converged & fits, count, safe_divide(found.gap, num_reached))
-    return start, fits, result
+    report = start.converged & fits, count, safe_divide(found.gap, num_reached)
+    return _Cut(scores, start.reached, report, Solution(None, start.converged, start.num_steps, start.residual), fits)
 
 
 def _shares(label_counts: Array, priors: Array | None) -> Array:
-    shares = jnp.where(label_counts > 0, label_counts + 1 if priors is None else priors.astype(label_counts.dtype), 0)
+    wanted = label_counts + 1 if priors is None else jnp.pad(priors, (0, len(label_counts) - len(priors)))
+    shares = jnp.where(label_counts > 0, wanted.astype(label_counts.dtype), 0)
     return safe_divide(shares, shares.sum())

@@ -1,6 +1,7 @@
 """Poisson learning (Calder, Cook, Thorpe and Slepčev, 2020)."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,7 +13,7 @@ from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_argmax, component_roots, component_sums, reached_nodes
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
-from graphssl_jax._src.linalg.coarsening import coarsen
+from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import laplacian_solve, warn_if_missed
 from graphssl_jax._src.linalg.rounds import smallest_size
@@ -49,11 +50,16 @@ def poisson(
     [0, 0, 1, 1]
     """
     targets, mask, init = check_problem("poisson", graph, targets, mask, solver, init, zeros_matter=True)
-    return warn_if_missed("poisson", _poisson(coarsen(graph), targets, mask, solver, init), solver, graph)
+    return warn_if_missed("poisson", solve_poisson(graph, solver, targets, mask, init), solver, graph)
+
+
+def solve_poisson(graph: Graph, solver: Solver, targets: Array, mask: Any = None, init: Any = None) -> Propagation:
+    """Neither checks nor warns."""
+    return call_on_graph(_poisson, graph, solver, (targets, mask, init), is_anchored=not solver._is_unrolled)
 
 
 @program(brief=True)
-def _poisson(graph: Graph, targets: Array, mask: Array | None, solver: Solver, init: Array | None) -> Propagation:
+def _poisson(graph: Graph, solver: Solver, targets: Array, mask: Array | None, init: Array | None) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
     roots, degree = component_roots(graph), degrees(graph).astype(targets.dtype)
     total = functools.partial(component_sums, roots, mesh=graph.mesh)

@@ -1,5 +1,7 @@
 """From scores to labels, probabilities and confidence."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +11,13 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide, safe_sqrt
 from graphssl_jax._src.base.programs import program
+from graphssl_jax._src.base.sizes import in_size_classes, is_eager, to_device
 
 # Scores count as signed if their negative mass is this share of the positive. It is about one for
 # `poisson`, with any number of classes, and about the tolerance for the other propagations.
 _SIGNED_SHARE = 0.05
+# NumPy finds the best of this many in less time than a program takes to compile.
+_MAX_HOST_SCORES = 2**19
 
 
 def refuse_whole_result(name: str, value: object) -> None:
@@ -34,13 +39,18 @@ def predict(scores: ArrayLike) -> Array:
     >>> gs.predict([[0.2, 0.8], [0.0, 0.0]]).tolist()
     [1, -1]
     """
-    return _predict(_as_scores(scores))
+    scores = _as_scores(scores)
+    is_small = scores.size <= _MAX_HOST_SCORES and is_eager(scores)
+    return to_device(_best_classes(np.asarray(scores))) if is_small else _predict(scores)
 
 
-@program(brief=True)
-def _predict(scores: Array) -> Array:
-    known = (scores != 0).any(axis=-1) & ~jnp.isnan(scores).any(axis=-1)
-    return jnp.where(known, scores.argmax(axis=-1), -1).astype(jnp.int32)
+def _best_classes(scores: Any) -> Any:
+    xp = scores.__array_namespace__()
+    known = (scores != 0).any(axis=-1) & ~xp.isnan(scores).any(axis=-1)
+    return xp.where(known, scores.argmax(axis=-1), -1).astype("int32")
+
+
+_predict = program(_best_classes)
 
 
 def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None) -> Array:
@@ -64,6 +74,7 @@ def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None
     return _softmax(_as_scores(scores), temperature)
 
 
+@in_size_classes("n_", scores="n_")
 @program(brief=True)
 def _default_probabilities(scores: Array) -> Array:
     # Poisson gives a component whose labels agree that label, on another scale than its signed rows.
@@ -83,6 +94,7 @@ def _normalize_rows(scores: Array) -> Array:
     return jnp.where(total == 0, best / best.sum(axis=-1, keepdims=True), safe_divide(kept, total))
 
 
+@in_size_classes("n_", scores="n_")
 @program(brief=True)
 def _softmax(scores: Array, temperature: float | Array) -> Array:
     # Poisson scores vary inversely with the weights, so their squares could overflow or underflow.
@@ -103,6 +115,7 @@ def confidence(scores: ArrayLike, *, temperature: float | Array | None = None) -
     return _confidence(scores, probabilities(scores, temperature=temperature))
 
 
+@in_size_classes("n", scores="n_", shares="n_")
 @program(brief=True)
 def _confidence(scores: Array, shares: Array) -> Array:
     entropy = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum(axis=-1)
@@ -131,11 +144,13 @@ def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: Ar
         class_priors = checks.as_float("class_priors", class_priors, scores.shape[1:], "one for each class")
         rule = "priors must not be negative and must sum to one"
         checks.require("class_priors", class_priors, lambda q: (q >= 0).all() & (abs(q.sum() - 1) < 1e-3), rule)
-    return _class_mass_normalize(scores, checks.as_mask("mask", mask, len(scores))[:, None], class_priors)
+    return _class_mass_normalize(scores, checks.as_mask("mask", mask, len(scores)), class_priors)
 
 
+@in_size_classes("n_", scores="n_", labelled="n")
 @program(brief=True)
 def _class_mass_normalize(scores: Array, labelled: Array, priors: Array | None) -> Array:
+    labelled = labelled[:, None]
     if priors is None:
         priors = scores.sum(axis=0, where=labelled) + 1
     mass = scores.sum(axis=0, where=~labelled)

@@ -1,6 +1,9 @@
 """Label spreading (Zhou, Bousquet, Lal, Weston and Schölkopf, 2004)."""
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
@@ -10,7 +13,7 @@ from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.graph.graph import Graph, real_weights
 from graphssl_jax._src.graph.operators import degrees
-from graphssl_jax._src.linalg.coarsening import coarsen
+from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import laplacian_solve, warn_if_missed
 from graphssl_jax._src.linalg.solve import map_values
@@ -43,8 +46,16 @@ def label_spreading(
     [0.667, 0.333]
     """
     targets, mask, init = check_problem("label_spreading", graph, targets, mask, solver, init, zeros_matter=False)
-    result = _label_spreading(coarsen(graph), targets, as_alpha(alpha), mask, solver, init)
+    result = solve_spreading(graph, solver, targets, mask, init, alpha=as_alpha(alpha))
     return warn_if_missed("label_spreading", result, solver, graph)
+
+
+def solve_spreading(
+    graph: Graph, solver: Solver, targets: Array, mask: Any = None, init: Any = None, *, alpha: Any
+) -> Propagation:
+    """Neither checks nor warns."""
+    by_node, shares = (targets, mask, init), lambda: 1 - np.asarray(alpha)
+    return call_on_graph(_label_spreading, graph, solver, by_node, alpha, shift_shares=shares, is_anchored=True)
 
 
 def as_alpha(alpha: float | Array) -> Array:
@@ -55,7 +66,7 @@ def as_alpha(alpha: float | Array) -> Array:
 
 @program(brief=True)
 def _label_spreading(
-    graph: Graph, targets: Array, alpha: Array, mask: Array | None, solver: Solver, init: Array | None
+    graph: Graph, solver: Solver, targets: Array, mask: Array | None, init: Array | None, alpha: Array
 ) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
     reached = reached_nodes(component_roots(graph), labelled)

@@ -7,6 +7,7 @@ from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.sizes import is_eager, to_device
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.solvers import Solver
@@ -20,7 +21,10 @@ def one_hot(labels: ArrayLike, num_classes: int) -> Array:
     [[0.0, 1.0], [0.0, 0.0]]
     """
     num_classes = checks.as_size("num_classes", num_classes)
-    return jax.nn.one_hot(checks.as_ids("labels", labels, start=-1, stop=num_classes), num_classes)
+    labels = checks.as_ids("labels", labels, start=-1, stop=num_classes)
+    if is_eager(labels):
+        return to_device(np.asarray(labels)[..., None] == np.arange(num_classes), float)
+    return jax.nn.one_hot(labels, num_classes)
 
 
 def check_problem(

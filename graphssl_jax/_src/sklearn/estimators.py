@@ -1,19 +1,21 @@
 """The propagations as scikit-learn estimators."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.propagation.harmonic import harmonic
-from graphssl_jax._src.propagation.poisson import poisson
+from graphssl_jax._src.linalg.solvers import Solver
+from graphssl_jax._src.propagation.harmonic import solve_harmonic
+from graphssl_jax._src.propagation.poisson import solve_poisson
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import probabilities
-from graphssl_jax._src.propagation.spreading import label_spreading
+from graphssl_jax._src.propagation.spreading import solve_spreading
 from graphssl_jax._src.sklearn import kernels
 from graphssl_jax._src.sklearn.base import GraphClassifier
 from graphssl_jax._src.sklearn.neighbors import NeighborKernel
@@ -46,10 +48,10 @@ class _KernelClassifier(GraphClassifier):
         alpha = float(self.alpha) if hasattr(self, "alpha") else None
         if self.kernel == "knn":
             weights = self._neighbor_graph()
-            method, options = (harmonic, {}) if alpha is None else (label_spreading, {"alpha": alpha})
+            method = solve_harmonic if alpha is None else functools.partial(solve_spreading, alpha=alpha)
             # scikit-learn's tol bounds a sum over all points, so it too is stricter for more of them.
             tol = self.tol / len(targets)
-            solved = solve_on_neighbors(method, weights, targets, tol=tol, max_steps=self.max_iter, **options)
+            solved = solve_on_neighbors(method, weights, targets, tol=tol, max_steps=self.max_iter)
             # A solve can leave a score below zero: slightly if it converged, and a whole row if it did not.
             return solved._replace(scores=solved.scores.clip(min=0))
         if callable(self.kernel):
@@ -173,11 +175,10 @@ class PoissonLearning(GraphClassifier):
         return NeighborKernel(self.X_, self.n_neighbors, metric=metric, gaussian=True, n_jobs=self.n_jobs)
 
 
-def _poisson_shares(graph: Graph, targets: Array, **options: Any) -> Propagation:
-    """`poisson`, with `probabilities` in place of its signed rows. As part of the solve, they compile nothing more."""
-    result = poisson(graph, targets, **options)
-    is_signed = (result.scores < 0).any(axis=1, keepdims=True)
-    # The columns of padding lower the scores' rms, and this makes up for it.
-    temperature = jnp.sqrt(targets.shape[1] / targets.any(axis=0).sum())
-    shares = probabilities(jnp.where(is_signed, result.scores, 0), temperature=temperature)
-    return dataclasses.replace(result, scores=jnp.where(is_signed, shares, result.scores))
+def _poisson_shares(graph: Graph, solver: Solver, targets: Array) -> Propagation:
+    """`poisson`, with `probabilities` in place of its signed rows."""
+    result = solve_poisson(graph, solver, targets)
+    scores = np.asarray(result.scores)
+    is_signed = (scores < 0).any(axis=1, keepdims=True)
+    shares = probabilities(np.where(is_signed, scores, 0), temperature=1.0)
+    return dataclasses.replace(result, scores=to_device(np.where(is_signed, shares, scores)))

@@ -4,7 +4,6 @@ Every new shape compiles, so problems are padded to a few sizes, which the folds
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -43,26 +42,15 @@ def _in_float64() -> Iterator[None]:
 
 
 def solve_on_neighbors(
-    method: Callable[..., Propagation],
-    weights: Any,
-    targets: np.ndarray,
-    *,
-    tol: float,
-    max_steps: int,
-    **options: float,
+    method: Callable[..., Propagation], weights: Any, targets: np.ndarray, *, tol: float, max_steps: int
 ) -> Solved:
-    """Runs a propagation on the sparse, symmetric matrix `weights`."""
+    """Runs `method(graph, solver, targets)` on the sparse, symmetric matrix `weights`."""
     with _in_float64():
-        graph = _padded_graph(scipy.sparse.triu(weights), directed=False)
-        solver = ConjugateGradient(float(tol), max_steps=min(int(max_steps), _MAX_STEPS))
-        result = _propagate(method, graph, _padded_targets(targets), solver=solver, **options)
-        return _unpadded(result.scores, result.num_steps, result.converged, targets)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _propagate(method: Callable[..., Propagation], graph: Graph, targets: Array, **options: Any) -> Propagation:
-    # Under jit it does not warn, which leaves that to the estimator, in scikit-learn's terms.
-    return method(graph, targets, **options)
+        entries = scipy.sparse.triu(weights)
+        ends = (ids.astype(np.int32) for ids in entries.coords)
+        graph = assemble(*ends, entries.data, num_nodes=len(targets), directed=False, fitted=True)
+        result = method(graph, ConjugateGradient(float(tol), max_steps=min(int(max_steps), _MAX_STEPS)), targets)
+        return Solved(np.asarray(result.scores), int(result.num_steps), bool(result.converged))
 
 
 def iterate_on_kernel(weights: Any, targets: np.ndarray, *, alpha: float | None, tol: float, max_steps: int) -> Solved:

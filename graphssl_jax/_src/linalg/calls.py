@@ -1,0 +1,112 @@
+"""The way into a program that solves on a graph, and out again. `laplacian_solve` and the rules all take it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.base.numerics import take_or_zero
+from graphssl_jax._src.base.progress import watched
+from graphssl_jax._src.base.sizes import aligned_empty, is_eager, padded, size_class
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.linalg.coarsening import can_plan, coarsen, prepared
+from graphssl_jax._src.linalg.hints import DAMPED, Hints
+from graphssl_jax._src.linalg.solvers import Solver
+
+Result = TypeVar("Result")
+
+# A smaller shift, as a share of the diagonal, is like a weak link to a fixed node.
+_MIN_MILD_SHIFT = 5e-4
+# Nodes and edges, times columns, from which a solve may take seconds.
+_MIN_WATCHED_WORK = 2**20
+
+
+def call_on_graph(
+    program: Callable[..., Result],
+    graph: Graph,
+    solver: Solver,
+    by_node: tuple[Any, ...],
+    *others: Any,
+    shift_shares: Callable[[], Any] = lambda: 0.0,
+    is_anchored: bool = False,
+) -> Result:
+    """Returns `program(graph, solver, *by_node, *others)`, from a copy of the problem that is quicker to solve.
+
+    A plain call is padded to a size class and renumbered on the host, which also tells the solver how hard it is.
+
+    Args:
+        program: Returns a dataclass of scalars and of arrays with a row for each node, which its `trajectory` stacks.
+        graph: Any graph.
+        solver: Checked already.
+        by_node: Arrays with a row for each node, the first with all the columns; or scalars, or `None`.
+        *others: Further arguments.
+        shift_shares: Returns the shifts that the program will ask for, as shares of the diagonal.
+        is_anchored: Whether it will give every component a fixed or a shifted node.
+    """
+    if graph._hints is not None:
+        return program(graph, solver, *by_node, *others)
+    if not is_eager(graph, solver, by_node, others) or graph.mesh is not None:
+        return _transformed(program, coarsen(graph), solver, by_node, others, Hints(is_anchored=is_anchored))
+
+    def run(graph: Graph, by_node: Any, hints: Hints) -> Result:
+        def with_ticket(ticket: Any) -> Result:
+            told = dataclasses.replace(graph, _plan=None, _hints=dataclasses.replace(hints, ticket=ticket))
+            return program(told, solver, *by_node, *others)
+
+        work = by_node[0].size * (1 + graph.num_edges / graph.num_nodes)
+        return watched("Solving", with_ticket) if work >= _MIN_WATCHED_WORK else with_ticket(None)
+
+    hints = Hints(is_anchored=is_anchored, has_derivatives=False)
+    if solver._is_direct or not can_plan(graph):
+        return run(graph, by_node, hints)
+    plan, _, inner, is_mild, has_hubs = prepared(graph)
+    shares = np.asarray(shift_shares())
+    if is_mild and not has_hubs and shares.min() >= DAMPED:
+        hints = dataclasses.replace(hints, kind="damped")
+    elif is_mild and ((shares == 0) | (shares >= _MIN_MILD_SHIFT)).all():
+        hints = dataclasses.replace(hints, kind="mild", hierarchy=plan.hierarchy)
+    elif plan.hierarchy.levels:
+        hints = dataclasses.replace(hints, hierarchy=plan.hierarchy)
+    order, ranks, columns = np.asarray(plan.order), np.asarray(plan.ranks), by_node[0].shape[1:]
+
+    def brought_in(array: Any) -> Any:
+        rows = aligned_empty((len(order), *array.shape[1:]), array.dtype)
+        np.asarray(array).take(order, axis=0, mode="clip", out=rows)[len(ranks) :] = 0
+        shape = (len(order), *map(size_class, array.shape[1:]))
+        return rows if rows.shape == shape else padded(rows, shape)
+
+    def brought_out(array: Array, axis: int) -> Array:
+        kept = np.asarray(array)[(slice(None),) * (axis + 1) + tuple(map(slice, columns))[: array.ndim - axis - 1]]
+        rows = aligned_empty((*kept.shape[:axis], len(ranks), *kept.shape[axis + 1 :]), kept.dtype)
+        return jax.device_put(kept.take(ranks, axis=axis, mode="clip", out=rows))
+
+    by_node = jax.tree.map(lambda x: brought_in(x) if x.ndim else x, by_node)
+    return _map_rows(brought_out, run(dataclasses.replace(inner, overflow=graph.overflow), by_node, hints))
+
+
+def _transformed(
+    program: Callable[..., Result], graph: Graph, solver: Solver, by_node: Any, others: Any, hints: Hints
+) -> Result:
+    if (plan := graph._plan) is None or solver._is_direct:
+        return program(dataclasses.replace(graph, _plan=None, _hints=hints), solver, *by_node, *others)
+    node_mask, by_node = jax.tree.map(
+        lambda x: take_or_zero(x, plan.order) if x.ndim else x, (graph.node_mask, by_node)
+    )
+    inner = dataclasses.replace(
+        plan.graph,
+        weights=jnp.pad(jnp.where(graph.edge_mask, graph.weights, 0), (0, plan.graph.num_edges - graph.num_edges)),
+        node_mask=node_mask,
+        overflow=graph.overflow,
+        _hints=dataclasses.replace(hints, hierarchy=plan.hierarchy, grouped_by=plan.graph.weights),
+    )
+    result = program(inner, solver, *by_node, *others)
+    return _map_rows(lambda x, axis: x.take(plan.ranks, axis=axis, mode="clip"), result)
+
+
+def _map_rows(function: Callable[[Array, int], Array], result: Any) -> Any:
+    arrays = {name: value for name, value in vars(result).items() if getattr(value, "ndim", 0)}
+    return dataclasses.replace(result, **{name: function(x, int(name == "trajectory")) for name, x in arrays.items()})
