@@ -28,17 +28,18 @@ def is_under_jit() -> bool:
 
 @functools.cache
 def quick_compiler_options() -> dict[str, Any]:
-    """Returns options that halve the time to compile for a CPU. XLA's come and go, so each is tried first."""
+    """Returns options that halve the time to compile for a CPU. XLA's come and go, so they are tried first."""
 
-    def is_known(name: str, value: Any) -> bool:
+    def are_known(options: dict[str, Any]) -> bool:
         try:
-            jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
+            jax.jit(lambda: (), compiler_options=options).lower().compile()
         except jax.errors.JaxRuntimeError:
             return False
         return True
 
-    wanted = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-    return {name: value for name, value in wanted.items() if jax.default_backend() == "cpu" and is_known(name, value)}
+    level = {"xla_backend_optimization_level": 1}
+    choices = [level | {"xla_cpu_use_fusion_emitters": False}, level] if jax.default_backend() == "cpu" else []
+    return next(filter(are_known, choices), {})
 
 
 def unfused(gather: Callable[[Array], T], indices: Array, always: Array) -> T:

@@ -11,7 +11,7 @@ from jax import Array
 
 from graphssl_jax._src.base.numerics import take_or_zero
 from graphssl_jax._src.base.progress import watched
-from graphssl_jax._src.base.sizes import aligned_empty, is_eager, padded, size_class
+from graphssl_jax._src.base.sizes import LARGE, aligned_empty, is_eager, padded, size_class
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.coarsening import can_plan, coarsen, prepared
 from graphssl_jax._src.linalg.hints import DAMPED, Hints
@@ -32,25 +32,26 @@ def call_on_graph(
     by_node: tuple[Any, ...],
     *others: Any,
     shift_shares: Callable[[], Any] = lambda: 0.0,
-    is_anchored: bool = False,
+    **promises: Any,
 ) -> Result:
     """Returns `program(graph, solver, *by_node, *others)`, from a copy of the problem that is quicker to solve.
 
     A plain call is padded to a size class and renumbered on the host, which also tells the solver how hard it is.
 
     Args:
-        program: Returns a dataclass of scalars and of arrays with a row for each node, which its `trajectory` stacks.
+        program: Returns a dataclass with `converged`. Its arrays have a row for each node, but for a `trajectory`.
         graph: Any graph.
         solver: Checked already.
-        by_node: Arrays with a row for each node, the first with all the columns; or scalars, or `None`.
+        by_node: Arrays with a row for each node, or scalars, or `None`. The first has all the columns, and the last is
+            the starting point.
         *others: Further arguments.
         shift_shares: Returns the shifts that the program will ask for, as shares of the diagonal.
-        is_anchored: Whether it will give every component a fixed or a shifted node.
+        **promises: Those of `Hints` that the program keeps.
     """
     if graph._hints is not None:
         return program(graph, solver, *by_node, *others)
     if not is_eager(graph, solver, by_node, others) or graph.mesh is not None:
-        return _transformed(program, coarsen(graph), solver, by_node, others, Hints(is_anchored=is_anchored))
+        return _transformed(program, coarsen(graph), solver, by_node, others, Hints(**promises))
 
     def run(graph: Graph, by_node: Any, hints: Hints) -> Result:
         def with_ticket(ticket: Any) -> Result:
@@ -60,17 +61,20 @@ def call_on_graph(
         work = by_node[0].size * (1 + graph.num_edges / graph.num_nodes)
         return watched("Solving", with_ticket) if work >= _MIN_WATCHED_WORK else with_ticket(None)
 
-    hints = Hints(is_anchored=is_anchored, has_derivatives=False)
+    hints = Hints(**promises, has_derivatives=False)
     if solver._is_direct or not can_plan(graph):
         return run(graph, by_node, hints)
     plan, _, inner, is_mild, has_hubs = prepared(graph)
     shares = np.asarray(shift_shares())
-    if is_mild and not has_hubs and shares.min() >= DAMPED:
-        hints = dataclasses.replace(hints, kind="damped")
-    elif is_mild and ((shares == 0) | (shares >= _MIN_MILD_SHIFT)).all():
-        hints = dataclasses.replace(hints, kind="mild", hierarchy=plan.hierarchy)
-    elif plan.hierarchy.levels:
-        hints = dataclasses.replace(hints, hierarchy=plan.hierarchy)
+    is_mild &= bool(((shares == 0) | (shares >= _MIN_MILD_SHIFT)).all())
+    hierarchy = plan.hierarchy if is_mild or plan.hierarchy.levels else None
+    attempts = [dataclasses.replace(hints, kind="mild" if is_mild else "any", hierarchy=hierarchy)]
+    # A much smaller program goes first where it is likely to do.
+    if is_mild and not has_hubs and not plan.hierarchy.levels and solver._is_conjugate_gradient:
+        if shares.min() >= DAMPED and by_node[-1] is None:
+            attempts.insert(0, dataclasses.replace(hints, kind="damped"))
+        elif graph.num_nodes <= LARGE:
+            attempts.insert(0, dataclasses.replace(attempts[0], is_trial=True))
     order, ranks, columns = np.asarray(plan.order), np.asarray(plan.ranks), by_node[0].shape[1:]
 
     def brought_in(array: Any) -> Any:
@@ -85,7 +89,11 @@ def call_on_graph(
         return jax.device_put(kept.take(ranks, axis=axis, mode="clip", out=rows))
 
     by_node = jax.tree.map(lambda x: brought_in(x) if x.ndim else x, by_node)
-    return _map_rows(brought_out, run(dataclasses.replace(inner, overflow=graph.overflow), by_node, hints))
+    for hints in attempts:
+        result: Any = run(dataclasses.replace(inner, overflow=graph.overflow), by_node, hints)
+        if result.converged:
+            break
+    return _map_rows(brought_out, result)
 
 
 def _transformed(

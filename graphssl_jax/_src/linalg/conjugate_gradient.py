@@ -43,6 +43,7 @@ class ConjugateGradient(Solver):
     max_steps: int | Array = 10_000
     check_derivatives: bool = static(default=True)
     _needs_symmetry = True
+    _is_conjugate_gradient = True
 
     def solve(self, matvec: LinearMap, b: Array, *, preconditioner: LinearMap, init: Array | None) -> Solution:
         return self._tuned().solve(matvec, b, preconditioner=preconditioner, init=init)
@@ -51,7 +52,9 @@ class ConjugateGradient(Solver):
         require_limits(self.tol, self.max_steps)
 
     def _ran_out_of_steps(self, result: Any) -> bool:
-        return checks.is_concrete(self.max_steps) and bool(np.max(result.num_steps) >= np.asarray(self.max_steps))
+        return checks.is_concrete(self.max_steps) and bool(
+            np.asarray(result.num_steps).max() >= np.asarray(self.max_steps)
+        )
 
     def _tuned(self, **settings: Any) -> Solver:
         return Krylov(**(vars(self) | settings))
@@ -101,8 +104,8 @@ def _conjugate_gradient(
     matvec: LinearMap, b: Array, precondition: LinearMap, init: Array | None, goal: Array, solver: Krylov
 ) -> tuple[Array, Array, Array]:
     """Returns x, each column's squared relative residual, and the number of steps."""
-    full_norm = _dot(b, b)
-    full_energy = None if init is None else _dot(b, precondition(b))
+    full_norm = column_dots(b, b)
+    full_energy = None if init is None else column_dots(b, precondition(b))
 
     def advance(state: tuple[_State, Array]) -> tuple[_State, Array]:
         # The first pass takes a step of length zero, which spares compiling the preconditioner twice.
@@ -110,20 +113,20 @@ def _conjugate_gradient(
         # Updating the direction first lets XLA do it in place.
         direction = last.preconditioned + last.momentum * last.direction
         image = matvec(direction)
-        curvature = _dot(direction, image)
+        curvature = column_dots(direction, image)
         moves = last.active & (curvature > 0)
         length = jnp.where(moves, last.energy / curvature, 0)
         x, residual = last.x + length * direction, last.residual - length * image
         preconditioned = precondition(residual)
-        energy = _dot(residual, preconditioned)
-        momentum = -_dot(preconditioned, image) / curvature if solver.flexible else energy / last.energy
+        energy = column_dots(residual, preconditioned)
+        momentum = -column_dots(preconditioned, image) / curvature if solver.flexible else energy / last.energy
         reference = jnp.where(is_first, energy, reference) if full_energy is None else reference
         # A preconditioner that does not see the residual has not removed it.
         error = jnp.where((reference > 0) | (full_norm == 0), jnp.abs(safe_divide(energy, reference)), 1)
         if solver.plain_norm:
-            error = jnp.maximum(error, safe_divide(_dot(residual, residual), full_norm))
+            error = jnp.maximum(error, safe_divide(column_dots(residual, residual), full_norm))
         active = (moves | is_first) & (error > goal)
-        active &= _may_go_on(solver, last.step + 1, max(_ENTRIES_PER_REPORT // b.size, 1), error, goal)
+        active &= keeps_running(solver.ticket, last.step + 1, b.size, error, goal)
         momentum = jnp.where(moves, momentum, 0)
         return _State(x, residual, preconditioned, direction, momentum, energy, error, active, last.step + 1), reference
 
@@ -138,11 +141,12 @@ def _conjugate_gradient(
     return final.x, final.error, final.step
 
 
-def _may_go_on(solver: Krylov, step: Array, period: int, errors: Array, goal: Array) -> Array | bool:
-    if solver.ticket is None:
+def keeps_running(ticket: Any, step: Array, size: int, errors: Array, goal: Array) -> Array | bool:
+    """Now and then reports the progress of a watched solve on `size` entries, and asks whether it is to stop."""
+    if ticket is None:
         return True
-    done = jnp.log(errors.max()) / jnp.log(goal)
-    return lax.cond(step % period == 0, may_go_on, lambda *_: True, solver.ticket, done)
+    is_due = step % max(_ENTRIES_PER_REPORT // size, 1) == 0
+    return lax.cond(is_due, may_go_on, lambda *_: True, ticket, jnp.log(errors.max()) / jnp.log(goal))
 
 
 def few_steps(matvec: LinearMap, b: Array, precondition: LinearMap, num_steps: int) -> Array:
@@ -151,10 +155,10 @@ def few_steps(matvec: LinearMap, b: Array, precondition: LinearMap, num_steps: i
     def advance(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, image, curvature = state
         preconditioned = precondition(residual)
-        direction = preconditioned - safe_divide(_dot(preconditioned, image), curvature) * direction
+        direction = preconditioned - safe_divide(column_dots(preconditioned, image), curvature) * direction
         image = matvec(direction)
-        curvature = _dot(direction, image)
-        length = jnp.where(curvature > 0, _dot(direction, residual) / curvature, 0)
+        curvature = column_dots(direction, image)
+        length = jnp.where(curvature > 0, column_dots(direction, residual) / curvature, 0)
         return x + length * direction, residual - length * image, direction, image, curvature
 
     zeros = jnp.zeros_like(b)
@@ -170,7 +174,9 @@ def _gmres(
     unit = inverse_power_of_two(jnp.abs(reference).max(axis=0))
 
     def errors_of(residual: Array) -> Array:
-        return safe_divide(_dot(residual * unit, residual * unit), _dot(reference * unit, reference * unit))
+        return safe_divide(
+            column_dots(residual * unit, residual * unit), column_dots(reference * unit, reference * unit)
+        )
 
     def restart(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         x, residual, _, step = state
@@ -180,7 +186,8 @@ def _gmres(
         tol = jnp.finfo(b.dtype).eps ** 0.5
         update = gmres(operator, rhs, tol=tol, restart=_RESTART, maxiter=1, solve_method="incremental")[0] / scale
         residual -= operator(update)
-        goes_on = (errors_of(residual) < (1 - 1e-4) * errors).any() & _may_go_on(solver, step, 1, errors, goal)
+        goes_on = (errors_of(residual) < (1 - 1e-4) * errors).any()
+        goes_on &= keeps_running(solver.ticket, step // _RESTART, b.size * _RESTART, errors, goal)
         return x + update, residual, goes_on, step + _RESTART
 
     x, residual, _, step = lax.while_loop(
@@ -191,7 +198,7 @@ def _gmres(
     return x, errors_of(residual), step
 
 
-def _dot(left: Array, right: Array) -> Array:
+def column_dots(left: Array, right: Array) -> Array:
     products, width = left * right, math.gcd(len(left), tuning().sum_width)
     # A CPU adds up long rows faster than short ones. On a mesh, the reshape would move rows between devices.
     if len(left) >= _MIN_WIDENED_ROWS and jax.typeof(products).sharding.mesh.empty:

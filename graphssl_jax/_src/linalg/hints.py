@@ -47,6 +47,8 @@ class Hints:
     ticket: Any = None  # for `may_go_on`
     # "damped" if every node is, "mild" if the hierarchy shows every error. Both promise valid weights and shifts.
     kind: Literal["damped", "mild", "any"] = static(default="any")
+    is_trial: bool = static(default=False)  # one pass, which leaves repairs and faint rows to a second program
+    needs_faint_rows: bool = static(default=True)
     is_anchored: bool = static(default=False)  # every component has a fixed or a shifted node
     has_derivatives: bool = static(default=True)
 

@@ -24,6 +24,7 @@ from graphssl_jax._src.graph.operators import degrees, row_reducer
 from graphssl_jax._src.linalg import rounds, solvers
 from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
+from graphssl_jax._src.linalg.damped import solve_damped
 from graphssl_jax._src.linalg.hints import hints_of
 from graphssl_jax._src.linalg.solve import map_values, with_implicit_derivatives
 from graphssl_jax._src.linalg.solvers import Solution, Solver
@@ -131,7 +132,10 @@ def _solve_columns(
         each = map_values(lambda x: jnp.moveaxis(x[..., 0], 0, -1), each)
         return Solution(each.value, each.converged.all(), each.num_steps.max(), each.residual.max(), each.trajectory)
     fixed = None if values is None else jnp.where((mask & graph.node_mask)[:, None], values, 0)
-    free, degree = ~mask & graph.node_mask, degrees(graph)
+    free = ~mask & graph.node_mask
+    if hints_of(graph).kind == "damped":
+        return solve_damped(graph, shift, b, free, fixed, solver)
+    degree = degrees(graph)
     is_anchor = ~free | (shift > 0)
     # An exact rescaling, so that weights may be of any size. Self-loops cancel in L.
     scale = jnp.minimum(_TOP_DEGREE * inverse_power_of_two((degree + shift).max()), 1 / jnp.finfo(b.dtype).tiny)
@@ -154,7 +158,7 @@ def _solve_columns(
         unmet = jnp.abs(b - system.matvec(x)) > _ROUGH_GOAL / 10 * system.diagonal[:, None] * jnp.abs(x).max(axis=0)
         return dataclasses.replace(solution, converged=solution.converged & ~any_true(is_held[:, None] & unmet))
 
-    if hints_of(graph).is_anchored or hints_of(graph).kind == "damped":
+    if hints_of(graph).is_anchored:
         return solve(b, free, init, 1.0)
     roots = component_roots(graph)
     floats = ~reached_nodes(roots, is_anchor)
@@ -261,7 +265,7 @@ def _cause(result: Any, solver: Solver, graph: Graph) -> str:
     weights = np.asarray(graph.weights)[np.asarray(graph.edge_mask)] if checks.is_concrete(graph) else np.ones(1)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         return "A weight is negative or not finite, so the scores are NaN: check what computed the weights"
-    if checks.is_concrete(graph.overflow) and np.any(graph.overflow):
+    if checks.is_concrete(graph.overflow) and np.asarray(graph.overflow).any():
         return "The graph's overflow is set, so edges are missing: raise max_neighbors"
     if solver._ran_out_of_steps(result) and not solvers.has_blown_up(result):
         return "It reached the step limit: allow the solver more steps"

@@ -6,17 +6,19 @@ leaves distant rows as zeros or noise. Holding the others fixed and solving agai
 orders of magnitude each time.
 """
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import any_true, inverse_power_of_two, safe_divide
+from graphssl_jax._src.linalg.hints import hints_of
 from graphssl_jax._src.linalg.solvers import Solution, Solver, tolerance
 from graphssl_jax._src.linalg.system import Helper, System
 
 # A row is settled when it is this many times the largest error.
-_MARGIN = 300
+MARGIN = 300
 # The error may be this many times the solver's tolerance, or the rounding of the largest value.
 _ERROR_PER_TOLERANCE, _ERROR_IN_ROUNDINGS = 30, 250
 _MAX_REPAIRS = 8
@@ -65,7 +67,7 @@ def solve_in_rounds(
         underflows = ~state.is_first & (sizes * state.magnitude < smallest_size(x))
         stored = jnp.where(underflows, safe_divide(x, sizes) * smallest_size(x), x * state.magnitude)
 
-        is_faint = remaining & (sizes <= jnp.minimum(_MARGIN * errors.max(), sizes.max() / _MARGIN))
+        is_faint = remaining & _is_faint(sizes, errors)
         rhs = jnp.where(is_faint, state.b - system.matvec(jnp.where(is_faint, 0, x)), 0)
         unit = inverse_power_of_two(safe_divide(jnp.abs(rhs), system.diagonal[:, None]).max())
         rhs, before = jnp.where(sizes.max() > 0, rhs * unit, 0), state.solution
@@ -79,8 +81,17 @@ def solve_in_rounds(
     zeros, zero, true = jnp.zeros_like(b), jnp.zeros((), b.dtype), jnp.array(True)
     known = zeros if fixed is None else fixed
     rhs = jnp.where(free[:, None], b if fixed is None else b - system.matvec(fixed), 0)
+    if (hints := hints_of(system.graph)).is_trial or not hints.needs_faint_rows:
+        x, errors, report = repaired(system, b, free, known, rhs, init, solver)
+        sizes = jnp.where(free, jnp.abs(x).max(axis=1), 0)
+        is_whole = not hints.needs_faint_rows or ~any_true(free & _is_faint(sizes, errors) & (errors.max() > 0))
+        return Solution(x, report.converged & is_whole, report.num_steps, report.residual)
     start = _Rescue(Solution(known, true, jnp.int32(0), zero), free, b, known, rhs, init, zero + 1, true)
     return lax.while_loop(lambda state: state.solution.converged & any_true(state.rhs != 0), rescue, start).solution
+
+
+def _is_faint(sizes: Array, errors: Array) -> Array:
+    return sizes <= jnp.minimum(MARGIN * errors.max(), sizes.max() / MARGIN)
 
 
 def repaired(
@@ -98,15 +109,23 @@ def repaired(
     helper, goal, rows = system.helper(free), error_goal(solver, b.dtype), free[:, None]
     tol, max_steps = jnp.asarray(tolerance(solver.tol, b.dtype), b.dtype), solver.max_steps
 
+    def solve(rhs: Array, is_first: Any, **limits: Array) -> Solution:
+        return helper.tuned(solver, **limits).solve(
+            lambda x: jnp.where(rows, system.matvec(x), x),
+            rhs,
+            preconditioner=lambda r: jnp.where(rows, helper.precondition(r, jnp.logical_not(is_first)), 0),
+            init=None if init is None else jnp.where(is_first, init, 0),
+        )
+
+    if hints_of(system.graph).is_trial:
+        step = solve(rhs, True)
+        _, errors, excess = judged(system, helper, b, free, fixed + step.value, goal)
+        return fixed + step.value, errors, dataclasses.replace(step, converged=step.converged & (excess <= 1))
+
     def repair(state: _Repair) -> _Repair:
         is_first, steps_left = state.count == 0, max_steps - state.report.num_steps
         limit = jnp.where(is_first, jnp.minimum(helper.patience, steps_left), steps_left)
-        step = helper.tuned(solver, tol=state.tol, max_steps=limit).solve(
-            lambda x: jnp.where(rows, system.matvec(x), x),
-            state.residual,
-            preconditioner=lambda r: jnp.where(rows, helper.precondition(r, ~is_first), 0),
-            init=None if init is None else jnp.where(is_first, init, 0),
-        )
+        step = solve(state.residual, is_first, tol=state.tol, max_steps=limit)
         x = state.x + jnp.where(rows, step.value, 0)
         residual, errors, excess = judged(system, helper, b, free, x, goal, b_error)
         has_converged = (excess <= 1) & step.converged

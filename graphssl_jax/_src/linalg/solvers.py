@@ -66,6 +66,7 @@ class Solver(abc.ABC):
     # The library asks these of any solver. One that JAX differentiates through is either direct or unrolled.
     _is_direct = False
     _is_unrolled = False
+    _is_conjugate_gradient = False
     _needs_symmetry = False
 
     @abc.abstractmethod
@@ -120,7 +121,7 @@ def as_solver(solver: Any, size: int) -> Solver:
 
 def deserves_warning(result: Any, solver: Solver) -> bool:
     """Whether an eager solve missed a tolerance that was asked for, or is not even finite."""
-    if not checks.is_concrete(result.converged, result.num_steps) or np.all(result.converged):
+    if not checks.is_concrete(result.converged, result.num_steps) or np.asarray(result.converged).all():
         return False
     return solver._has_goal or has_blown_up(result)
 
@@ -130,9 +131,13 @@ def has_blown_up(result: Any) -> bool:
 
 
 def warn_unless_converged(name: str, result: Any, remedy: str, *, stacklevel: int = 3) -> None:
-    if checks.is_concrete(result.converged, result.num_steps) and not np.all(result.converged):
-        residual = f" (relative residual {np.max(result.residual):.1e})" if checks.is_concrete(result.residual) else ""
-        message = f"{name} did not converge in {np.max(result.num_steps)} steps{residual}. {remedy}."
+    if checks.is_concrete(result.converged, result.num_steps) and not np.asarray(result.converged).all():
+        residual = (
+            f" (relative residual {np.asarray(result.residual).max():.1e})"
+            if checks.is_concrete(result.residual)
+            else ""
+        )
+        message = f"{name} did not converge in {np.asarray(result.num_steps).max()} steps{residual}. {remedy}."
         warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
 

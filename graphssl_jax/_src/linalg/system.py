@@ -44,7 +44,7 @@ class System:
 
     def __post_init__(self) -> None:
         # Made here, since what is first made inside a loop cannot be used outside it.
-        self.diagonal, self.matvec, hints_of(self.graph).kind == "damped" or self._reduce
+        self.diagonal, self.matvec, hints_of(self.graph).is_trial or self._reduce
 
     @functools.cached_property
     def diagonal(self) -> Array:
@@ -66,7 +66,7 @@ class System:
 
         Each edge's flow is cut in two. The leading parts lie on a grid, and so add up exactly, even at a hub.
         """
-        if hints_of(self.graph).kind == "damped":
+        if hints_of(self.graph).is_trial:
             return b - self.matvec(x)
         width, eps = x.shape[1], jnp.finfo(x.dtype).eps
         grid = 4 * eps / inverse_power_of_two(self.diagonal.max() * jnp.abs(x).max(axis=0))

@@ -59,7 +59,7 @@ def episode_logits(
     checks.require_shape("queries", queries, (None, support.shape[1]), "points as wide as those of support")
     checks.as_size("the number of rows in queries", len(queries))
     targets = as_distributions("targets", targets, len(support))
-    if checks.is_concrete(targets) and not np.any(targets):
+    if checks.is_concrete(targets) and not np.asarray(targets).any():
         raise ValueError("targets is all zeros, so the episode has no label. Label at least one row of support.")
     graph = run_builder(build_graph, jnp.concatenate([support, queries]))
     result = run_rule("propagate", propagate, graph, jnp.pad(targets, ((0, len(queries)), (0, 0))))

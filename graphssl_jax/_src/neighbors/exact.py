@@ -8,6 +8,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,7 +20,7 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_rows, pad_rows
 from graphssl_jax._src.base.numerics import matmul, take
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.base.sizes import in_size_classes, is_worth_padding
+from graphssl_jax._src.base.sizes import in_size_classes, is_worth_padding, to_device
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
@@ -63,8 +64,11 @@ def nearest_neighbors(
     x, queries = distances.as_shifted_points(x, metric, queries)
     k = as_neighbor_count(k, x, queries)
     x, queries = on_every_device((x, queries), mesh)
-    if _is_long(x, queries) or is_worth_padding(x, queries):
-        return _measured_in_class(x, queries, search(x, queries, k, metric, mesh, progress=progress), metric)
+    if mesh is None and is_small(x, queries):
+        indices, lengths = search_small(x, queries, k, metric)
+        return Neighbors(to_device(indices), to_device(lengths, jnp.result_type(*jax.tree.leaves((x, queries)))))
+    if _is_long(x, queries):
+        return measured(x, queries, search(x, queries, k, metric, mesh, progress=progress), metric)
     return _search_and_measure(x, queries, k, metric, mesh)
 
 
@@ -86,7 +90,17 @@ def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *,
     return Neighbors(indices, distances.in_metric(squared, scale, metric))
 
 
-_measured_in_class = in_size_classes("m_", x="nd", queries="md", indices="m_")(measured)
+def is_small(x: Array, queries: Array | None) -> bool:
+    return is_worth_padding(x, queries) and not _is_long(x, queries)
+
+
+def search_small(x: Array, queries: Array | None, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the indices and the float64 distances of a search that `is_small`, on the host."""
+    indices, squared, certain, scale = jax.device_get(_search_padded(x, queries, k, metric, len(x)))
+    if not certain.all():
+        indices, squared = jax.device_get(_redone_padded(x, queries, indices, certain, metric, len(x)))
+    lengths = np.sqrt(squared, dtype=float) / float(scale)
+    return indices, lengths if metric == "euclidean" else lengths**2 / 2
 
 
 def search(
@@ -96,9 +110,8 @@ def search(
     x, queries = lax.stop_gradient((x, queries))
     if _is_long(x, queries):
         return _search(x, queries, k, metric, mesh, progress)
-    if mesh is None and is_worth_padding(x, queries):
-        indices, certain = _search_padded(x, queries, k, metric, len(x))
-        return indices if np.all(certain) else _redone_padded(x, queries, indices, certain, metric, len(x))
+    if mesh is None and is_small(x, queries):
+        return to_device(search_small(x, queries, k, metric)[0])
     return _search_at_once(x, queries, k, metric, mesh)
 
 
@@ -134,22 +147,23 @@ _search_at_once = program(_search, static=("k", "metric", "mesh"), brief=True)
 
 @in_size_classes("m_", x="nd", queries="md")
 @program(static=("k", "metric"), brief=True)
-def _search_padded(x: Array, queries: Array | None, k: int, metric: Metric, count: int) -> tuple[Array, Array]:
+def _search_padded(x: Array, queries: Array | None, k: int, metric: Metric, count: int) -> tuple[Array, ...]:
     """Searches the first `count` points. Few searches need to redo a row, so that is a program of its own."""
     points, queries_or_points = distances.embedded(x, queries, metric)
     ranker = _ranker(points, queries_or_points, k + (queries is None), count)
     rows = jnp.arange(len(queries_or_points), dtype=jnp.int32)
-    return _by_products(rows, points, queries_or_points, ranker, k, queries is None)
+    return *_by_products(rows, points, queries_or_points, ranker, k, queries is None), ranker.scale
 
 
 @in_size_classes("m_", x="nd", queries="md", indices="m_", certain=("m", True))
 @program(static="metric", brief=True)
 def _redone_padded(
     x: Array, queries: Array | None, indices: Array, certain: Array, metric: Metric, count: int
-) -> Array:
-    points = distances.embedded(x, queries, metric)
-    rows = jnp.arange(len(indices), dtype=jnp.int32)
-    return redone(indices, ~certain, rows, *points, distances.safe_scale(*points), queries is None, count)
+) -> tuple[Array, Array]:
+    points, rows = distances.embedded(x, queries, metric), jnp.arange(len(indices), dtype=jnp.int32)
+    scale = distances.safe_scale(*points)
+    indices = redone(indices, ~certain, rows, *points, scale, queries is None, count)
+    return indices, distances.listed_squared_distances(*points[::-1], indices, scale)
 
 
 class _Ranker(NamedTuple):
@@ -167,8 +181,7 @@ def _candidate_sizes(num_points: int, needed: int) -> tuple[int, int]:
 
 @program(static="needed", brief=True)
 def _ranker(x: Array, queries: Array, needed: int, count: Array | int) -> _Ranker:
-    is_real = jnp.arange(len(x))[:, None] < count
-    scale, centre = distances.safe_scale(x, queries), jnp.where(is_real, x / count, 0).sum(axis=0)
+    scale, centre = distances.safe_scale(x, queries), x.sum(axis=0) / count
     # One more feature holds -|x|²/2, so that the product alone ranks the points.
     centred, padding = (x - centre) * scale, -len(x) % _candidate_sizes(len(x), needed)[1]
     centred = jnp.pad(centred, ((0, padding), (0, 0)))
@@ -184,34 +197,35 @@ def _search_rows(
 
 
 def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: int, is_self: bool) -> Array:
-    indices, certain = _by_products(rows, x, queries, ranker, k, is_self)
+    indices, _, certain = _by_products(rows, x, queries, ranker, k, is_self)
     return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self, ranker.count)
 
 
-def _by_products(rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int, is_self: bool) -> tuple[Array, Array]:
-    """Returns the neighbours of `queries[rows]`, and whether each row is certain."""
+def _by_products(rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int, is_self: bool) -> tuple[Array, ...]:
+    """Returns the neighbours of `queries[rows]`, their scaled squared distances, and whether each row is certain."""
     by_differences = functools.partial(_by_differences, x, queries, ranker.scale, ranker.count, k, is_self)
     num_candidates, group_size = _candidate_sizes(len(x), k + is_self)
     if len(x) <= 4 * num_candidates:
-        indices = lax.map(lambda row: by_differences(row[None], None)[0][0], rows, batch_size=_direct_rows(x, rows))
-        return indices, jnp.ones(len(rows), bool)
+        found = lax.map(lambda row: by_differences(row[None], None), rows, batch_size=_direct_rows(x, rows))
+        return found[0][:, 0], found[1][:, 0], jnp.ones(len(rows), bool)
 
-    def search_block(rows: Array) -> tuple[Array, Array]:
+    def search_block(rows: Array) -> tuple[Array, ...]:
         block = (take(queries, rows) - ranker.centre) * ranker.scale
         products = matmul(jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), ranker.matrix)
         closeness, candidates = _largest(products, num_candidates, group_size)
-        indices, kth = by_differences(rows, candidates)
-        norms = (block**2).sum(axis=1)
+        indices, squared = by_differences(rows, candidates)
+        # Slicing off the last column instead would make XLA sort whole rows.
+        kth, norms = squared.max(axis=1), (block**2).sum(axis=1)
         nearest_rejected = norms - 2 * closeness.min(axis=1)
         error = distances.rounding_bound(norms, kth, x.shape[1])
         # An error this small beside the distance can only swap ties, as rounding the differences does.
-        return indices, (kth + error <= nearest_rejected) | (kth == 0) | (error <= 256 * jnp.finfo(x.dtype).eps * kth)
+        is_tie = (kth == 0) | (error <= 256 * jnp.finfo(x.dtype).eps * kth)
+        return indices, squared, (kth + error <= nearest_rejected) | is_tie
 
     most_rows = min(_BLOCK_ROWS, max(1, _MAX_BLOCK_SIZE // max(len(x), num_candidates * x.shape[1])))
     block_rows = min(most_rows * tuning().search_scale, len(rows))
     blocks = pad_rows(rows, block_rows, mode="edge").reshape(-1, block_rows)
-    indices, certain = (lax.collapse(a, 0, 2)[: len(rows)] for a in lax.map(search_block, blocks))
-    return indices, certain
+    return tuple(lax.collapse(a, 0, 2)[: len(rows)] for a in lax.map(search_block, blocks))
 
 
 def redone(
@@ -236,14 +250,13 @@ def _direct_rows(x: Array, rows: Array) -> int:
 def _by_differences(
     x: Array, queries: Array, scale: Array, count: Any, k: int, is_self: bool, rows: Array, candidates: Array | None
 ) -> tuple[Array, Array]:
-    """Returns the nearest of the candidates, or of all points, and the squared distance to the last of them."""
+    """Returns the nearest of the candidates, or of all points, and their squared distances."""
     ids = jnp.arange(len(x), dtype=jnp.int32)[None] if candidates is None else candidates
     points = x if candidates is None else take(x, candidates)
     squared = (((take(queries, rows)[:, None] - points) * scale) ** 2).sum(axis=-1)
     excluded = (ids >= count) | (is_self & (ids == rows[:, None]))
     closeness, best = lax.top_k(jnp.where(excluded, -jnp.inf, -squared), k)
-    # Slicing off the last column instead would make XLA sort whole rows.
-    return best if candidates is None else jnp.take_along_axis(ids, best, axis=1), -closeness.min(axis=1)
+    return best if candidates is None else jnp.take_along_axis(ids, best, axis=1, mode="clip"), -closeness
 
 
 def _largest(values: Array, count: int, group_size: int) -> tuple[Array, Array]:

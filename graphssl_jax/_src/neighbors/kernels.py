@@ -72,7 +72,7 @@ def checked_inputs(
     if bandwidth.ndim:
         checks.require_shape("bandwidth", bandwidth, x.shape[1:], "one number, or one for each feature")
     checks.require_positive("bandwidth", bandwidth)
-    return x, bandwidth.astype(x.dtype), queries
+    return x, to_device(on_host(bandwidth), x.dtype), queries
 
 
 def scaled_distances(
@@ -113,6 +113,13 @@ def _scaled_to_listed(
         squared = relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
     # Keeps missing neighbours away from any pole that the kernel has at zero.
     return jnp.where(listed, squared, 1)
+
+
+def scaled_lengths(lengths: np.ndarray, bandwidth: ArrayLike | None = None) -> np.ndarray:
+    """Returns (d/σ)² on the host, from each point's distances to all of its neighbours."""
+    unit = lengths.max(axis=1, keepdims=True) / RIM**0.5 if bandwidth is None else np.asarray(bandwidth, float)
+    with np.errstate(over="ignore"):
+        return (lengths / np.where(unit > 0, unit, 1)) ** 2
 
 
 def relative_to_rim(squared: Array, rim: Array) -> Array:

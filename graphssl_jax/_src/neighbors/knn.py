@@ -4,15 +4,16 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.sizes import on_host
+from graphssl_jax._src.base.sizes import on_host, to_device
 from graphssl_jax._src.graph.edges import merged_graph
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.neighbors import kernels
 from graphssl_jax._src.neighbors.distances import Metric
-from graphssl_jax._src.neighbors.exact import search
+from graphssl_jax._src.neighbors.exact import is_small, search, search_small
 from graphssl_jax._src.neighbors.kernels import Kernel, binary_kernel, gaussian_kernel
 from graphssl_jax._src.neighbors.listed import Neighbors, as_indices, as_neighbor_count, usable_indices
 
@@ -60,14 +61,8 @@ def knn_graph(
     ([0, 1], [1, 2], [1.0, 1.0])
     """
     x, bandwidth, _ = kernels.checked_inputs(x, bandwidth, kernel, metric)
-    if neighbors is None:
-        k = as_neighbor_count(10 if k is None else k, x, None)
-        indices = search(x, None, k, metric, progress=progress)
-    else:
-        indices, k = as_indices(neighbors, len(x), len(x), k)
-        checks.require_edge_count("n * k, the number of edges,", len(x) * k, "Lower k")
-        indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
-    weights = on_host(kernels.apply_kernel(kernel, kernels.scaled_to_listed(x, None, indices, bandwidth, metric)))
+    indices, scaled = _listed(x, k, neighbors, bandwidth, metric, progress)
+    weights = on_host(kernels.apply_kernel(kernel, scaled))
     if halve_one_way is None:
         halve_one_way = bandwidth is None and kernel is not binary_kernel
     senders, receivers, first = _listed_edges(indices)
@@ -82,6 +77,22 @@ def knn_graph(
         first=first,
     )
     return kernels.checked_weights(graph)
+
+
+def _listed(
+    x: Array, k: int | None, neighbors: Any, bandwidth: Any, metric: Metric, progress: bool
+) -> tuple[Any, Array]:
+    """Returns each point's neighbours, and (d/σ)² for them."""
+    if neighbors is not None:
+        indices, k = as_indices(neighbors, len(x), len(x), k)
+        checks.require_edge_count("n * k, the number of edges,", len(x) * k, "Lower k")
+        indices = usable_indices(indices, np.arange(len(x), dtype=np.int32), len(x), k)
+    elif is_small(x, None) and np.ndim(bandwidth) == 0:
+        indices, lengths = search_small(x, None, as_neighbor_count(10 if k is None else k, x, None), metric)
+        return indices, to_device(kernels.scaled_lengths(lengths, bandwidth).clip(max=np.finfo(x.dtype).max), x.dtype)
+    else:
+        indices = search(x, None, as_neighbor_count(10 if k is None else k, x, None), metric, progress=progress)
+    return indices, kernels.scaled_to_listed(x, None, indices, bandwidth, metric)
 
 
 def _listed_edges(indices: Any) -> tuple[Any, Any, np.ndarray | None]:

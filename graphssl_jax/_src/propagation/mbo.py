@@ -22,7 +22,7 @@ from graphssl_jax._src.linalg.heat import smoother
 from graphssl_jax._src.linalg.laplacian import warn_if_missed
 from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solution, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
-from graphssl_jax._src.propagation.poisson import poisson
+from graphssl_jax._src.propagation.poisson import poisson, promises
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 
@@ -43,6 +43,10 @@ class _Cut:
     report: tuple[Array, Array, Array]
     start: Solution
     fits: Array | bool
+
+    @property
+    def converged(self) -> Array:
+        return self.start.converged
 
 
 def poisson_mbo(
@@ -90,7 +94,7 @@ def poisson_mbo(
     num_rounds = checks.as_ids("num_rounds", num_rounds, (), "one number", start=1, stop=2**31 - 1)
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
     options = class_priors, num_rounds, heat_steps
-    cut = call_on_graph(_poisson_mbo, graph, solver, (targets, mask), *options, is_anchored=not solver._is_unrolled)
+    cut = call_on_graph(_poisson_mbo, graph, solver, (targets, mask, None), *options, **promises(solver))
     warn_if_missed("poisson_mbo's first solve", cut.start, solver, graph)
     result = Propagation(cut.scores, cut.reached, *cut.report)
     if not checks.is_traced(result) and not cut.fits:
@@ -108,6 +112,7 @@ def _poisson_mbo(
     solver: Solver,
     targets: Array,
     mask: Array | None,
+    init: None,
     priors: Array | None,
     num_rounds: Array,
     heat_steps: int,
@@ -116,7 +121,7 @@ def _poisson_mbo(
     weights, targets, priors = jax.tree.map(refuse, (graph.weights, targets, priors))
     targets, labelled = labelled_rows(graph, targets, mask)
     graph = graph.with_weights(weights.astype(targets.dtype))
-    start = poisson(graph, targets, mask=labelled, solver=solver)
+    start = poisson(graph, targets, mask=labelled, solver=solver, init=init)
 
     roots = component_roots(graph)
     totals, counts = (component_sums(roots, x, graph.mesh) for x in (targets, 1 * labelled[:, None]))

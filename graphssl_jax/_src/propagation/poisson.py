@@ -55,7 +55,12 @@ def poisson(
 
 def solve_poisson(graph: Graph, solver: Solver, targets: Array, mask: Any = None, init: Any = None) -> Propagation:
     """Neither checks nor warns."""
-    return call_on_graph(_poisson, graph, solver, (targets, mask, init), is_anchored=not solver._is_unrolled)
+    return call_on_graph(_poisson, graph, solver, (targets, mask, init), **promises(solver))
+
+
+def promises(solver: Solver) -> dict[str, Any]:
+    # The scores are differences from a mean, so a faint potential means nothing.
+    return {"is_anchored": not solver._is_unrolled, "needs_faint_rows": False}
 
 
 @program(brief=True)

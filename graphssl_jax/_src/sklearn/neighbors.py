@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from graphssl_jax._src.neighbors.distances import Metric, nearest_corner
 from graphssl_jax._src.neighbors.exact import nearest_neighbors
-from graphssl_jax._src.neighbors.kernels import RIM, log_gaussian
+from graphssl_jax._src.neighbors.kernels import log_gaussian, scaled_lengths
 
 # From this n²·d on, our search wins back its compilation.
 _MIN_WORK_TO_COMPILE = 1e11
@@ -62,10 +62,9 @@ class NeighborKernel:
         return self._weights(*self._search.kneighbors(moved(queries, self._origin), k))
 
     def _weights(self, distances: np.ndarray, indices: np.ndarray) -> Any:
-        weights = np.ones(indices.shape)
-        if self._gaussian:
-            rim = distances.max(axis=1, keepdims=True).astype(float)
-            weights = np.exp(log_gaussian(RIM * (distances / np.where(rim > 0, rim, 1)) ** 2))
+        weights = (
+            np.exp(log_gaussian(scaled_lengths(distances.astype(float)))) if self._gaussian else np.ones(indices.shape)
+        )
         entries = weights.ravel(), indices.ravel(), np.arange(0, indices.size + 1, indices.shape[1])
         return scipy.sparse.csr_array(entries, shape=(len(indices), self._points.shape[0]))
 
