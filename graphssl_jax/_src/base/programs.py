@@ -13,8 +13,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each holds megabytes, and hundreds of the 65,530 memory maps that Linux allows a process.
 _MAX_PROGRAMS = 96
-# The entries of the largest argument, up to which compiling takes far longer than running.
-_MAX_SMALL_SIZE = 2**19
+# The entries of an argument, and the rows of a matrix, up to which compiling takes far longer than running.
+_MAX_SMALL_SIZE, _MAX_SMALL_ROWS = 2**19, 2**13
 
 
 @overload
@@ -49,5 +49,7 @@ def program(function: Any = None, *, static: str | Sequence[str] = (), brief: bo
 def _for_shapes(function: Any, static: str | Sequence[str], brief: bool, shapes: tuple[Any, ...]) -> Any:
     # JAX keeps a function's programs for as long as the function lives, so each set of shapes gets its own copy.
     copy = functools.wraps(function)(lambda *args, **options: function(*args, **options))
-    is_small = brief and all(math.prod(shape) <= _MAX_SMALL_SIZE for shape in shapes)
+    is_small = brief and all(
+        math.prod(s) <= _MAX_SMALL_SIZE and (len(s) < 2 or s[0] <= _MAX_SMALL_ROWS) for s in shapes
+    )
     return jax.jit(copy, static_argnames=static, compiler_options=quick_compiler_options() if is_small else None)

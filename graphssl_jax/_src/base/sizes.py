@@ -23,8 +23,8 @@ _ALIGNMENT = 64
 
 
 def size_class(size: int, step: int = 1) -> int:
-    """Rounds up to a multiple of `step`, and otherwise by less than a quarter, or a sixteenth if it is large."""
-    step = max(2 ** size.bit_length() // (32 if size > LARGE else 8), step)
+    """Rounds up to a multiple of `step`, and otherwise by less than an eighth, or a sixteenth if it is large."""
+    step = max(2 ** size.bit_length() // (32 if size > LARGE else 16), step)
     return max(-(-size // step), 1) * step
 
 

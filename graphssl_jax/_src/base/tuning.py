@@ -8,7 +8,7 @@ import jax
 class Tuning(NamedTuple):
     max_head_width: int  # of a sparse layout
     scatter_cost: int  # of one chunk of its tail, in gathered slots
-    sum_width: int  # rows laid side by side to add up a tall matrix
+    sum_width: int  # rows laid side by side in the steps of a solver
     search_scale: int  # multiplies the blocks of a neighbour search
 
 

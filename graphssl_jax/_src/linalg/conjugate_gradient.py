@@ -1,10 +1,8 @@
 """The default solver: conjugate gradients in each column, or GMRES where the matrix is not symmetric."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,11 +13,10 @@ from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
 from graphssl_jax._src.base.progress import may_go_on
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.stored import public
-from graphssl_jax._src.base.tuning import tuning
+from graphssl_jax._src.linalg.columns import Columns
 from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver, require_limits, tolerance
 
 _RESTART = 30
-_MIN_WIDENED_ROWS = 2**15
 _ENTRIES_PER_REPORT = 2**23  # about a tenth of a second
 
 
@@ -104,41 +101,43 @@ def _conjugate_gradient(
     matvec: LinearMap, b: Array, precondition: LinearMap, init: Array | None, goal: Array, solver: Krylov
 ) -> tuple[Array, Array, Array]:
     """Returns x, each column's squared relative residual, and the number of steps."""
-    full_norm = column_dots(b, b)
-    full_energy = None if init is None else column_dots(b, precondition(b))
+    columns = Columns(b)
+    matvec, precondition, b = columns.on_folded(matvec), columns.on_folded(precondition), columns.folded(b)
+    full_norm = columns.dots(b, b)
+    full_energy = None if init is None else columns.dots(b, precondition(b))
 
     def advance(state: tuple[_State, Array]) -> tuple[_State, Array]:
         # The first pass takes a step of length zero, which spares compiling the preconditioner twice.
         (last, reference), is_first = state, state[0].step < 0
         # Updating the direction first lets XLA do it in place.
-        direction = last.preconditioned + last.momentum * last.direction
+        direction = last.preconditioned + columns.scaled(last.momentum, last.direction)
         image = matvec(direction)
-        curvature = column_dots(direction, image)
+        curvature = columns.dots(direction, image)
         moves = last.active & (curvature > 0)
         length = jnp.where(moves, last.energy / curvature, 0)
-        x, residual = last.x + length * direction, last.residual - length * image
+        x, residual = last.x + columns.scaled(length, direction), last.residual - columns.scaled(length, image)
         preconditioned = precondition(residual)
-        energy = column_dots(residual, preconditioned)
-        momentum = -column_dots(preconditioned, image) / curvature if solver.flexible else energy / last.energy
+        energy = columns.dots(residual, preconditioned)
+        momentum = -columns.dots(preconditioned, image) / curvature if solver.flexible else energy / last.energy
         reference = jnp.where(is_first, energy, reference) if full_energy is None else reference
         # A preconditioner that does not see the residual has not removed it.
         error = jnp.where((reference > 0) | (full_norm == 0), jnp.abs(safe_divide(energy, reference)), 1)
         if solver.plain_norm:
-            error = jnp.maximum(error, safe_divide(column_dots(residual, residual), full_norm))
+            error = jnp.maximum(error, safe_divide(columns.dots(residual, residual), full_norm))
         active = (moves | is_first) & (error > goal)
         active &= keeps_running(solver.ticket, last.step + 1, b.size, error, goal)
         momentum = jnp.where(moves, momentum, 0)
         return _State(x, residual, preconditioned, direction, momentum, energy, error, active, last.step + 1), reference
 
     zeros, zero = jnp.zeros_like(b), jnp.zeros_like(full_norm)
-    x, residual = (zeros, b) if init is None else (init, b - matvec(init))
+    x, residual = (zeros, b) if init is None else (columns.folded(init), b - matvec(columns.folded(init)))
     start = _State(x, residual, zeros, zeros, zero, zero, zero, jnp.ones(len(zero), bool), jnp.int32(-1))
     final, _ = lax.while_loop(
         lambda state: state[0].active.any() & (state[0].step < solver.max_steps),
         advance,
         (start, zero if full_energy is None else full_energy),
     )
-    return final.x, final.error, final.step
+    return columns.unfolded(final.x), final.error, final.step
 
 
 def keeps_running(ticket: Any, step: Array, size: int, errors: Array, goal: Array) -> Array | bool:
@@ -151,18 +150,29 @@ def keeps_running(ticket: Any, step: Array, size: int, errors: Array, goal: Arra
 
 def few_steps(matvec: LinearMap, b: Array, precondition: LinearMap, num_steps: int) -> Array:
     """Takes a fixed number of flexible steps from zero."""
+    columns = Columns(b)
+    matvec, precondition, b = columns.on_folded(matvec), columns.on_folded(precondition), columns.folded(b)
 
     def advance(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, image, curvature = state
         preconditioned = precondition(residual)
-        direction = preconditioned - safe_divide(column_dots(preconditioned, image), curvature) * direction
+        direction = preconditioned - columns.scaled(
+            safe_divide(columns.dots(preconditioned, image), curvature), direction
+        )
         image = matvec(direction)
-        curvature = column_dots(direction, image)
-        length = jnp.where(curvature > 0, column_dots(direction, residual) / curvature, 0)
-        return x + length * direction, residual - length * image, direction, image, curvature
+        curvature = columns.dots(direction, image)
+        length = jnp.where(curvature > 0, columns.dots(direction, residual) / curvature, 0)
+        return (
+            x + columns.scaled(length, direction),
+            residual - columns.scaled(length, image),
+            direction,
+            image,
+            curvature,
+        )
 
     zeros = jnp.zeros_like(b)
-    return lax.fori_loop(0, num_steps, advance, (zeros, b, zeros, zeros, zeros[0]))[0]
+    start = zeros, b, zeros, zeros, columns.dots(zeros, zeros)
+    return columns.unfolded(lax.fori_loop(0, num_steps, advance, start)[0])
 
 
 def _gmres(
@@ -174,9 +184,7 @@ def _gmres(
     unit = inverse_power_of_two(jnp.abs(reference).max(axis=0))
 
     def errors_of(residual: Array) -> Array:
-        return safe_divide(
-            column_dots(residual * unit, residual * unit), column_dots(reference * unit, reference * unit)
-        )
+        return safe_divide(((residual * unit) ** 2).sum(axis=0), ((reference * unit) ** 2).sum(axis=0))
 
     def restart(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         x, residual, _, step = state
@@ -196,11 +204,3 @@ def _gmres(
         (x, residual, jnp.array(True), jnp.int32(0)),
     )
     return x, errors_of(residual), step
-
-
-def column_dots(left: Array, right: Array) -> Array:
-    products, width = left * right, math.gcd(len(left), tuning().sum_width)
-    # A CPU adds up long rows faster than short ones. On a mesh, the reshape would move rows between devices.
-    if len(left) >= _MIN_WIDENED_ROWS and jax.typeof(products).sharding.mesh.empty:
-        products = products.reshape(len(left) // width, -1).sum(axis=0).reshape(width, -1)
-    return products.sum(axis=0)

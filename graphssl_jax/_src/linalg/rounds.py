@@ -103,15 +103,18 @@ def repaired(
     init: Array | None,
     solver: Solver,
     *,
-    b_error: float = 0.0,
+    b_error: float | None = None,
 ) -> tuple[Array, Array, Solution]:
-    """Returns x, the largest error of each column, and a report. `b_error` is the relative error of b."""
+    """Returns x, the largest error of each column, and a report. `b_error` is relative, for a derivative's b."""
     helper, goal, rows = system.helper(free), error_goal(solver, b.dtype), free[:, None]
     tol, max_steps = jnp.asarray(tolerance(solver.tol, b.dtype), b.dtype), solver.max_steps
 
+    # Our own steps see the residual only through the preconditioner, which is zero on those rows.
+    ignores_fixed_rows = solver._is_conjugate_gradient and b_error is None and not system.graph.directed
+
     def solve(rhs: Array, is_first: Any, **limits: Array) -> Solution:
         return helper.tuned(solver, **limits).solve(
-            lambda x: jnp.where(rows, system.matvec(x), x),
+            system.matvec if ignores_fixed_rows else lambda x: jnp.where(rows, system.matvec(x), x),
             rhs,
             preconditioner=lambda r: jnp.where(rows, helper.precondition(r, jnp.logical_not(is_first)), 0),
             init=None if init is None else jnp.where(is_first, init, 0),
@@ -127,7 +130,7 @@ def repaired(
         limit = jnp.where(is_first, jnp.minimum(helper.patience, steps_left), steps_left)
         step = solve(state.residual, is_first, tol=state.tol, max_steps=limit)
         x = state.x + jnp.where(rows, step.value, 0)
-        residual, errors, excess = judged(system, helper, b, free, x, goal, b_error)
+        residual, errors, excess = judged(system, helper, b, free, x, goal, 0.0 if b_error is None else b_error)
         has_converged = (excess <= 1) & step.converged
         excess_before = _excess(state.errors, state.x, goal)
         is_better = is_first | (excess < excess_before)

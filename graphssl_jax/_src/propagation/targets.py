@@ -40,7 +40,8 @@ def check_problem(
     """Returns checked targets, mask and init. `zeros_matter` if a label of zero differs from none."""
     require_undirected(graph, method)
     solvers.as_solver(solver, graph.num_nodes)
-    targets = checks.as_float("targets", targets, (graph.num_nodes, None), _shape_advice(graph, targets))
+    advice = _shape_advice(graph, checks.as_array(targets))
+    targets = checks.as_float("targets", targets, (graph.num_nodes, None), advice)
     checks.as_size("the number of columns in targets", targets.shape[1])
     if mask is None:
         checks.require("targets", targets, np.isfinite, "it must be finite; mark the labelled rows with mask=")
