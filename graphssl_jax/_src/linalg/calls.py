@@ -61,7 +61,7 @@ def call_on_graph(
         work = by_node[0].size * (1 + graph.num_edges / graph.num_nodes)
         return watched("Solving", with_ticket) if work >= _MIN_WATCHED_WORK else with_ticket(None)
 
-    hints = Hints(**promises, has_derivatives=False)
+    hints = Hints(**promises)
     if solver._is_direct or not can_plan(graph):
         return run(graph, by_node, hints)
     plan, _, inner, is_mild, has_hubs = prepared(graph)

@@ -1,11 +1,10 @@
 """The columns of a tall matrix, arranged for the steps of a solver."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from graphssl_jax._src.base.mesh import pad_rows
 from graphssl_jax._src.base.sizes import LARGE
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.linalg.solvers import LinearMap
@@ -17,13 +16,13 @@ class Columns:
     def __init__(self, like: Array) -> None:
         # On a mesh, the reshape would move rows between devices.
         is_tall = len(like) > LARGE and jax.typeof(like).sharding.mesh.empty
-        self._shape, self._fold = like.shape, math.gcd(len(like), tuning().sum_width) if is_tall else 1
+        self._shape, self._fold = like.shape, tuning().sum_width if is_tall else 1
 
     def folded(self, x: Array) -> Array:
-        return x.reshape(self._shape[0] // self._fold, -1)
+        return pad_rows(x, self._fold).reshape(-1, self._fold * self._shape[1])
 
     def unfolded(self, x: Array) -> Array:
-        return x.reshape(self._shape)
+        return x.reshape(-1, self._shape[1])[: self._shape[0]]
 
     def on_folded(self, function: LinearMap) -> LinearMap:
         return lambda x: self.folded(function(self.unfolded(x)))

@@ -15,12 +15,13 @@ MAX_CHANGE = 10
 MILD = 3e-5
 # A node whose shift is this share of its diagonal hides no error.
 DAMPED = 0.03
-_MAX_CELLS = 2048
+_FEW_CELLS, _MAX_CELLS = 512, 2048
 
 
 def cell_count(num_nodes: int) -> int:
-    """With 2√n cells, their dense matrix is as large as four columns of scores."""
-    return min(2 ** round(math.log2(2 * num_nodes**0.5)), _MAX_CELLS)
+    """With 2√n cells, their dense matrix is as large as four columns of scores. A few are worth doubling."""
+    count = 2 ** round(math.log2(2 * num_nodes**0.5))
+    return min(2 * count if count < _FEW_CELLS else count, _MAX_CELLS)
 
 
 @pytree_dataclass
@@ -50,7 +51,6 @@ class Hints:
     is_trial: bool = static(default=False)  # one pass, which leaves repairs and faint rows to a second program
     needs_faint_rows: bool = static(default=True)
     is_anchored: bool = static(default=False)  # every component has a fixed or a shifted node
-    has_derivatives: bool = static(default=True)
 
     def shows_all_errors(self, weights: Array) -> Array | bool:
         """Whether the groups still follow the strong edges, and no link is so weak that the dense solve loses it."""

@@ -140,21 +140,21 @@ def _solve_columns(
     # An exact rescaling, so that weights may be of any size. Self-loops cancel in L.
     scale = jnp.minimum(_TOP_DEGREE * inverse_power_of_two((degree + shift).max()), 1 / jnp.finfo(b.dtype).tiny)
     scaled = graph.with_weights(jnp.where(graph.senders == graph.receivers, 0, scale * graph.weights))
-    system, b = System(scaled, scale * shift), jnp.where(free[:, None], scale * b, 0)
+    shift, b = scale * shift, jnp.where(free[:, None], scale * b, 0)
 
     def solve(b: Array, free: Array, init: Array | None, damping: Array | float) -> Solution:
         init = None if init is None else jnp.where(free[:, None], init, 0)
         if solver._is_unrolled:
-            step_sizes = jnp.where(free, safe_divide(damping, scale * (degree + shift)), 0)
-            return _by_own_means(system, b, free, fixed, init, solver, step_sizes[:, None])
+            step_sizes = jnp.where(free, safe_divide(damping, scale * degree + shift), 0)
+            return _by_own_means(System(scaled, shift), b, free, fixed, init, solver, step_sizes[:, None])
         if solver._is_direct:
-            return _by_own_means(system, b, free, fixed, init, solver, None)
-        return _implicitly(system, b, free, fixed, init, solver)
+            return _by_own_means(System(scaled, shift), b, free, fixed, init, solver, None)
+        return _implicitly(scaled, shift, b, free, fixed, init, solver)
 
     if graph.directed:
         is_held = _first_of_closed_sets(graph, is_anchor)
         solution = solve(b, free & ~is_held, init, 1.0)
-        x = lax.stop_gradient(solution.value)
+        x, system = lax.stop_gradient(solution.value), System(scaled, shift)
         unmet = jnp.abs(b - system.matvec(x)) > _ROUGH_GOAL / 10 * system.diagonal[:, None] * jnp.abs(x).max(axis=0)
         return dataclasses.replace(solution, converged=solution.converged & ~any_true(is_held[:, None] & unmet))
 
@@ -196,12 +196,21 @@ def _first_of_closed_sets(graph: Graph, is_anchor: Array) -> Array:
     return (smallest == own) & (extreme_in_reach(smallest, "max") == own)
 
 
+@jax.custom_jvp
 def _implicitly(
-    system: System, b: Array, free: Array, fixed: Array | None, init: Array | None, solver: Solver
+    graph: Graph, shift: Array, b: Array, free: Array, fixed: Array | None, init: Array | None, solver: Solver
 ) -> Solution:
-    if not hints_of(system.graph).has_derivatives:
-        return rounds.solve_in_rounds(system, b, free, fixed, init, solver)
-    graph, shift = lax.stop_gradient((system.graph, system.shift))
+    return rounds.solve_in_rounds(System(graph, shift), b, free, fixed, init, solver)
+
+
+# The derivatives take twice as long to trace as the solve, so that waits until they are asked for.
+_implicitly.defjvp(lambda primals, tangents: jax.jvp(_with_derivatives, primals, tangents))
+
+
+def _with_derivatives(
+    graph: Graph, shift: Array, b: Array, free: Array, fixed: Array | None, init: Array | None, solver: Solver
+) -> Solution:
+    system, (graph, shift, solver) = System(graph, shift), lax.stop_gradient((graph, shift, solver))
     frozen, rows, known = System(graph, shift), free[:, None], 0 if fixed is None else fixed
 
     def solve_again(_: Any, rhs: Array, transposed: bool) -> Solution:
