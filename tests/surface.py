@@ -9,7 +9,7 @@ import re
 import graphssl_jax as gs
 import graphssl_jax.linen
 import graphssl_jax.sklearn
-from graphssl_jax._src.cli.main import _parser
+from graphssl_jax._src.cli.arguments import parser
 
 PINNED = pathlib.Path(__file__).with_suffix(".txt")
 # Users make these. The other classes of `graphssl_jax` are results, whose constructors are not public.
@@ -71,7 +71,7 @@ def flags(command, parser):
 
 
 def current():
-    return {*names(), *flags("graphssl-jax", _parser())}
+    return {*names(), *flags("graphssl-jax", parser())}
 
 
 def pinned():

@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.auto import linear
 from graphssl_jax._src.auto.problem import Problem
-from graphssl_jax._src.graph.graph import Graph, real_weights
+from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.propagation.scores import predict
 
 _PROPAGATIONS = ["poisson", "label_spreading"]
@@ -64,6 +63,8 @@ def first_near_best(hits: dict[str, np.ndarray]) -> str:
 def _by_preference(problem: Problem, has_graph: bool, scores_of: Callable[[str], Array]) -> list[str]:
     if problem.features is None:
         return _PROPAGATIONS
+    from graphssl_jax._src.auto import linear  # loads optax
+
     if not linear.can_fit(problem):
         return _NETWORKS + _PROPAGATIONS if has_graph else _PROPAGATIONS
     if not has_graph:
@@ -76,7 +77,7 @@ def _by_preference(problem: Problem, has_graph: bool, scores_of: Callable[[str],
 
 def _agreement(graph: Graph, classes: np.ndarray) -> float:
     """Returns Newman's assortativity: 1 if edges join equal classes alone, and 0 if they join them by chance."""
-    ends, weights = np.stack([graph.senders, graph.receivers]), np.asarray(real_weights(graph), np.float64)
+    ends, weights = np.stack([graph.senders, graph.receivers]), np.asarray(graph.weights, np.float64)
     kept = (ends[0] != ends[1]) & (weights > 0)
     if not kept.any():
         return 0.0

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
@@ -13,13 +13,14 @@ from graphssl_jax._src.auto.methods import METHODS, by_name
 from graphssl_jax._src.auto.problem import Problem, as_problem
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.progress import bars_shown
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.sizes import aligned_empty, to_device
 from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.propagation.rules import Rule
-from graphssl_jax._src.propagation.scores import predict, probabilities
-from graphssl_jax._src.propagation.targets import one_hot
+from graphssl_jax._src.propagation.scores import best_classes
 
 
 @public
@@ -50,6 +51,7 @@ def classify(
     has_features: ArrayLike | None = None,
     validation_labels: ArrayLike | None = None,
     method: str | Rule | Sequence[str | Rule] = "auto",
+    progress: bool = True,
     **options: Any,
 ) -> Classification:
     """Gives every node a class, by a whole method with general defaults. Cannot be traced.
@@ -68,6 +70,7 @@ def classify(
             "gat", "appnp" or "grand"; or any rule, which gets the graph and one-hot targets. A list of those is
             tried on held-out labels, and the first that is about as accurate as the best is used. "auto" makes
             such a list.
+        progress: Whether long work shows a bar, on a terminal or in a notebook.
         **options: The method's own, such as `alpha` or `dim`.
 
     >>> points = [[0.0], [1.0], [2.0], [10.0], [11.0], [12.0]]
@@ -85,16 +88,30 @@ def classify(
     def run(name: str, part: Problem) -> Array:
         return methods[name](key, part, **options)
 
-    if is_choice:
-        name, scores, candidates = choose(key, problem, run, None if is_auto else list(methods))
-    else:
-        (name,), candidates = methods, {}
-        scores = run(name, problem)
-    if rows is not None:
-        scores = jnp.zeros((len(whole.labels), whole.num_classes), scores.dtype).at[rows].set(scores)
-    scores = scores if is_known is None else jnp.where(is_known[:, None], scores, 0)
-    scores = jnp.where(whole.labels[:, None] >= 0, one_hot(whole.labels, whole.num_classes), scores)
-    return Classification(predict(scores), probabilities(scores), candidates, name)
+    with bars_shown(progress):
+        if is_choice:
+            name, scores, candidates = choose(key, problem, run, None if is_auto else list(methods))
+        else:
+            (name,), candidates = methods, {}
+            scores = run(name, problem)
+    predicted, shares = _finished(np.asarray(scores), whole.labels, rows, is_known)
+    return Classification(to_device(predicted), jax.device_put(shares), candidates, name)
+
+
+def _finished(scores: np.ndarray, labels: np.ndarray, rows: Any, is_known: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns labels and probabilities. It works in one array on the host, and so compiles and copies nothing."""
+    shares = aligned_empty((len(labels), scores.shape[1]), jax.dtypes.canonicalize_dtype(scores.dtype))
+    shares[...] = 0
+    shares[slice(None) if rows is None else rows] = scores
+    given = np.flatnonzero(labels >= 0)
+    shares[given if is_known is None else np.append(given, np.flatnonzero(~is_known))] = 0
+    shares[given, labels[given]] = 1
+    predicted = best_classes(shares)
+    # A solve can leave a score below zero: slightly if it converged, and a whole row if it did not.
+    empty = np.flatnonzero(np.maximum(shares, 0, out=shares).max(axis=1) == 0)
+    shares[empty] = (predicted[empty, None] < 0) | (predicted[empty, None] == np.arange(shares.shape[1]))
+    shares /= shares.sum(axis=1, keepdims=True)
+    return predicted, shares
 
 
 def _without_stand_ins(problem: Problem, has_features: ArrayLike | None) -> tuple[Problem, Any, Any]:

@@ -1,26 +1,19 @@
 """The methods of `classify`: ours by name, and any rule."""
 
+import importlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from graphssl_jax._src.auto import linear, networks
-from graphssl_jax._src.auto.linear import by_embedding
+from graphssl_jax._src.auto import names
 from graphssl_jax._src.auto.problem import Problem
-from graphssl_jax._src.embedding.dngr import dngr
-from graphssl_jax._src.embedding.eigenmaps import laplacian_eigenmaps
-from graphssl_jax._src.embedding.hope import hope
-from graphssl_jax._src.embedding.line import line
-from graphssl_jax._src.embedding.lle import lle
-from graphssl_jax._src.embedding.netmf import netmf
-from graphssl_jax._src.embedding.sdne import sdne
-from graphssl_jax._src.embedding.skip_gram import deepwalk, node2vec
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.solvers import warn_unless_converged
 from graphssl_jax._src.propagation.harmonic import harmonic
+from graphssl_jax._src.propagation.many_classes import scores_in_blocks
 from graphssl_jax._src.propagation.mbo import poisson_mbo
 from graphssl_jax._src.propagation.poisson import poisson
 from graphssl_jax._src.propagation.rules import Rule, run_rule
@@ -29,7 +22,10 @@ from graphssl_jax._src.propagation.spreading import label_spreading
 from graphssl_jax._src.propagation.targets import one_hot
 
 # `method(key, problem, **options)` returns scores that are not negative, with zeros for no answer.
-Method = Callable[..., Array]
+Method = Callable[..., Any]
+
+# A solve holds ten times its scores, so more are solved for a block of classes at a time.
+_MAX_SCORES_AT_ONCE, _MAX_CLASSES_AT_ONCE = 2**24, 32
 
 
 class RuleName(str):
@@ -65,7 +61,7 @@ def by_name(methods: Any) -> dict[str, Method]:
     return named
 
 
-def _by_rule(rule: RuleName, key: Array, problem: Problem, /, **options: Any) -> Array:
+def _by_rule(rule: RuleName, key: Array, problem: Problem, /, **options: Any) -> Any:
     result = run_rule("method", rule, *_graph_and_targets(problem), **options)
     warn_unless_converged(f"The rule {rule}", result, "Its labels may be wrong", stacklevel=2)
     return _as_probabilities(result.scores)
@@ -75,29 +71,34 @@ def _graph_and_targets(problem: Problem) -> tuple[Graph, Array]:
     return problem.undirected_graph(), one_hot(problem.labels, problem.num_classes)
 
 
-def _as_probabilities(scores: Array) -> Array:
-    return jnp.where(predict(scores)[:, None] >= 0, probabilities(scores), 0)
+def _as_probabilities(scores: Array) -> np.ndarray:
+    return np.where(np.asarray(predict(scores))[:, None] >= 0, probabilities(scores), 0)
 
 
-def _by_propagation(rule: Rule, key: Array, problem: Problem, /, **options: Any) -> Array:
-    return rule(*_graph_and_targets(problem), **options).scores
+def _by_linear_rule(rule: Rule, key: Array, problem: Problem, /, **options: Any) -> Array:
+    is_wide = problem.num_classes > _MAX_CLASSES_AT_ONCE and options.get("init") is None
+    if not is_wide or len(problem.labels) * problem.num_classes <= _MAX_SCORES_AT_ONCE:
+        return rule(*_graph_and_targets(problem), **options).scores
+    return scores_in_blocks(partial(rule, **options), problem.undirected_graph(), problem.labels, problem.num_classes)
+
+
+def _on_first_use(module: str, name: str, *arguments: Any) -> Method:
+    """These bring in optax and much else, which a propagation should not wait for."""
+
+    def method(key: Array, problem: Problem, /, **options: Any) -> Any:
+        return getattr(importlib.import_module(f"{__package__}.{module}"), name)(*arguments, key, problem, **options)
+
+    return method
 
 
 METHODS: dict[str, Method] = {
     "harmonic": lambda key, problem, **options: class_mass_normalize(
-        _by_propagation(harmonic, key, problem, **options), problem.labels >= 0
+        _by_linear_rule(harmonic, key, problem, **options), problem.labels >= 0
     ),
-    "label_spreading": partial(_by_propagation, label_spreading),
-    "poisson": lambda key, problem, **options: _as_probabilities(_by_propagation(poisson, key, problem, **options)),
-    "poisson_mbo": partial(_by_propagation, poisson_mbo),
-    **{embed.__name__: partial(by_embedding, embed, False) for embed in (deepwalk, node2vec, line)},
-    **{embed.__name__: partial(by_embedding, embed, True) for embed in (laplacian_eigenmaps, lle)},
-    **{embed.__name__: partial(by_embedding, embed, False) for embed in (hope, netmf, sdne, dngr)},
-    "logistic_regression": linear.by_logistic_regression,
-    "planetoid": networks.by_planetoid,
-    "gcn": networks.by_gcn,
-    "sage": networks.by_sage,
-    "gat": networks.by_gat,
-    "appnp": networks.by_appnp,
-    "grand": networks.by_grand,
+    "label_spreading": partial(_by_linear_rule, label_spreading),
+    "poisson": lambda key, problem, **options: _as_probabilities(_by_linear_rule(poisson, key, problem, **options)),
+    "poisson_mbo": lambda key, problem, **options: poisson_mbo(*_graph_and_targets(problem), **options).scores,
+    **{name: _on_first_use("embeddings", "by_embedding", name) for name in names.EMBEDDINGS},
+    "logistic_regression": _on_first_use("linear", "by_logistic_regression"),
+    **{name: _on_first_use("networks", f"by_{name}") for name in names.NETWORKS},
 }

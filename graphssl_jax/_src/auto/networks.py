@@ -13,7 +13,6 @@ from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.gnn.features import Features, identity_features, on_device, require_rate
-from graphssl_jax._src.graph.components import component_roots, reached_nodes
 from graphssl_jax._src.methods import gnn_training
 from graphssl_jax._src.methods.planetoid import planetoid
 from graphssl_jax._src.methods.scaling import fit_scaling
@@ -78,7 +77,8 @@ def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, An
     network = gnn_training.network(make, graph, features, features=problem.num_classes, **settings)
     training = {name: options[name] for name in training_names & set(options)}
     result = gnn_training.train(key, network, problem.labels, problem.validation_labels, **training)
-    return _scores(network, result.params, problem.labels >= 0 if problem.features is None else None)
+    # Without features, only a path to a label says anything about a node.
+    return _scores(network, result.params, problem.reached() if problem.features is None else graph.node_mask)
 
 
 def _features(problem: Problem, scale: bool) -> Features:
@@ -93,8 +93,5 @@ def _features(problem: Problem, scale: bool) -> Features:
 
 
 @program(brief=True)
-def _scores(network: gnn_training.Network, params: Any, labelled: Array | None) -> Array:
-    # Without features, only a path to a label says anything about a node.
-    graph = network.graph
-    known = graph.node_mask if labelled is None else reached_nodes(component_roots(graph), labelled)
+def _scores(network: gnn_training.Network, params: Any, known: Any) -> Array:
     return jnp.where(known[:, None], jax.nn.softmax(network(params)), 0)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import contextvars
 import itertools
 import sys
 import threading
@@ -20,15 +21,26 @@ _POLL_SECONDS = 0.2
 # By ticket, a list of the share that each watched run has done. A run whose ticket is gone is to stop.
 _watched: dict[int, list[float]] = {}
 _tickets = itertools.count()
+_are_shown = contextvars.ContextVar("are_shown", default=True)
+
+
+@contextlib.contextmanager
+def bars_shown(enabled: bool) -> Iterator[None]:
+    """Can turn off every bar within it."""
+    token = _are_shown.set(enabled and _are_shown.get())
+    try:
+        yield
+    finally:
+        _are_shown.reset(token)
 
 
 @contextlib.contextmanager
 def progress_bar(description: str, total: float, *, enabled: bool = True) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the amount done. The bar shows only on a terminal or in a notebook."""
-    if not enabled:
+    if not (enabled and _are_shown.get()):
         yield lambda done: None
         return
-    # Imported here, since it takes as long as a small solve takes to compile.
+    # Imported here, since it takes a tenth of a second.
     import rich.console
     import rich.progress
 

@@ -26,6 +26,8 @@ from graphssl_jax._src.training.tables import TableStep
 _LAST_RATE = 0.004  # of the first
 _MAX_CHUNKS = 20
 _MAX_BATCHES_PER_ROUND = 64
+_ROUNDS_PER_SECOND = 5
+_ENTRIES_PER_ROUND = 2**21  # of a table, whose copy then costs a twentieth of the round
 
 
 class Rounds(NamedTuple):
@@ -53,7 +55,9 @@ def train_tables(
     descend = TableStep(as_pytree(loss_fn), Partial(_ids), rate, max_norms)
     step = Partial(_train_round, descend, draw)
     state = _first_state(jax.random.fold_in(key, 1), descend, graph, checks.as_size("dim", dim), "targets" in max_norms)
-    fit_key, size = jax.random.fold_in(key, 2), _chunk_size(rounds.number)
+    # Python gets to see Ctrl-C between chunks, each of which copies the tables.
+    most = min(max(_ROUNDS_PER_SECOND, graph.num_nodes * dim // _ENTRIES_PER_ROUND), _chunk_size(rounds.number))
+    fit_key, size = jax.random.fold_in(key, 2), max(size for size in range(1, most + 1) if rounds.number % size == 0)
     result = fit(fit_key, step, state, num_steps=rounds.number, chunk_size=size, progress=progress)
     return Embedding(result.params["vectors"], result.history["loss"])
 

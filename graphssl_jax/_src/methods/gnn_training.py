@@ -155,7 +155,7 @@ def _adam(learning_rate: Array, weight_decay: Array | tuple[Array, ...]) -> opta
     return optax.chain(optax.stateless(add_penalty), optax.adam(learning_rate))
 
 
-@program
+@program(brief=True)
 def _start(key: Array, network: Network, step: OptaxStep) -> Any:
     key, init_key = jax.random.split(hashed_key(key))
     return key, step.init(network.model.init(init_key, network.graph, network.features)["params"])

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.base.progress import progress_bar
+from graphssl_jax._src.base.progress import bars_shown, progress_bar
 from graphssl_jax._src.base.pytree import pytree_dataclass
-from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.base.sizes import aligned_empty, to_device
 from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.propagation.result import Propagation
@@ -47,6 +48,7 @@ class BestClasses:
 
 # How far the blocks' scores may be from adding up, as a share of the largest score.
 _MAX_MISMATCH = 0.1
+_BLOCK_WIDTH = 31
 
 
 class _State(NamedTuple):
@@ -102,7 +104,7 @@ def propagate_in_blocks(
 
     # A plain call loops here, which keeps the checks and warnings of `propagate` and can show progress.
     state, first = _empty_state(graph.weights, graph.num_nodes, num_best), 0
-    with progress_bar("Classes", num_classes, enabled=progress) as show:
+    with progress_bar("Classes", num_classes, enabled=progress) as show, bars_shown(False):
         while first < num_classes and not checks.is_traced(state, graph, labels):
             state, _ = jax.block_until_ready(add_block(state, first))
             first += width
@@ -118,6 +120,19 @@ def propagate_in_blocks(
     return dataclasses.replace(state.best, converged=state.best.converged & is_split)
 
 
+def scores_in_blocks(rule: Rule, graph: Graph, labels: np.ndarray, num_classes: int) -> Array:
+    """Returns all the scores of a linear rule, in little more memory than they take."""
+    scores = aligned_empty((graph.num_nodes, num_classes), jnp.result_type(graph.weights, jnp.result_type(float)))
+    sums = np.zeros((graph.num_nodes, 1), scores.dtype)
+    with progress_bar("Classes", num_classes) as show, bars_shown(False):
+        for first in range(0, num_classes, _BLOCK_WIDTH):
+            block = rule(graph, _block_targets(labels, first, _BLOCK_WIDTH)).scores
+            block, sums = _on_common_scale(block, sums)
+            scores[:, first : first + _BLOCK_WIDTH] = np.asarray(block)[:, : min(_BLOCK_WIDTH, num_classes - first)]
+            show(first + _BLOCK_WIDTH)
+    return jax.device_put(scores)
+
+
 @program(static=("num_nodes", "num_best"), brief=True)
 def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
     scores = jnp.full((num_nodes, num_best), -jnp.inf, jnp.result_type(weights, jnp.result_type(float)))
@@ -127,7 +142,7 @@ def _empty_state(weights: Array, num_nodes: int, num_best: int) -> _State:
 
 
 @program(static="width", brief=True)
-def _block_targets(labels: Array, first: Array, width: int) -> Array:
+def _block_targets(labels: Any, first: Any, width: int) -> Array:
     columns = jnp.where((labels >= first) & (labels < first + width), labels - first, width)
     return jax.nn.one_hot(jnp.where(labels < 0, -1, columns), width + 1)
 
@@ -157,7 +172,8 @@ def _adds_up(state: _State) -> Array:
     return jnp.abs(state.totals - state.totals.clip(*state.block_sums)).max() <= _MAX_MISMATCH * state.largest
 
 
-def _on_common_scale(block: Array, sums: Array) -> tuple[Array, Array]:
+@program(brief=True)
+def _on_common_scale(block: Array, sums: Any) -> tuple[Array, Any]:
     """Rescales the faint rows of a block to the `sums` that they had in the first.
 
     A solve stores a row that would underflow as its direction alone, at a size that says nothing

@@ -41,16 +41,16 @@ def predict(scores: ArrayLike) -> Array:
     """
     scores = _as_scores(scores)
     is_small = scores.size <= _MAX_HOST_SCORES and is_eager(scores)
-    return to_device(_best_classes(np.asarray(scores))) if is_small else _predict(scores)
+    return to_device(best_classes(np.asarray(scores))) if is_small else _predict(scores)
 
 
-def _best_classes(scores: Any) -> Any:
+def best_classes(scores: Any) -> Any:
     xp = scores.__array_namespace__()
     known = (scores != 0).any(axis=-1) & ~xp.isnan(scores).any(axis=-1)
     return xp.where(known, scores.argmax(axis=-1), -1).astype("int32")
 
 
-_predict = program(_best_classes)
+_predict = program(best_classes)
 
 
 def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None) -> Array:
