@@ -29,6 +29,20 @@ def _optimize_only_large_work(request):
 
 
 @pytest.fixture
+def compiled():
+    """A list that gains the name of each program as it is compiled."""
+    names = []
+
+    def record(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration") and "lambda" not in fun_name:
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(record)
+
+
+@pytest.fixture
 def float64():
     with jax.enable_x64():
         yield

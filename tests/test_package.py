@@ -24,7 +24,16 @@ def test_import_loads_no_extra_and_changes_no_setting():
 
 
 def test_every_public_name_is_listed_and_documented():
-    public = {name for name in vars(gs) if not name.startswith("_")} - {"linen", "sklearn"}
+    public = {name for name in dir(gs) if not name.startswith("_")} - {"linen", "sklearn"}
     assert public == set(gs.__all__)
     manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
     assert [name for name in gs.__all__ if not getattr(gs, name).__doc__ or name not in manual] == []
+
+
+def test_propagation_loads_no_heavy_library():
+    program = (
+        "import sys, graphssl_jax as gs; gs.knn_graph, gs.label_spreading, gs.predict, gs.classify, gs.read_dataset\n"
+        "assert not {'flax', 'optax', 'jraph', 'pyarrow', 'rich'} & set(sys.modules), sys.modules.keys()"
+    )
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -12,7 +12,6 @@ from graphssl_jax._src.auto import networks as gnn
 from graphssl_jax._src.auto.problem import as_problem
 from graphssl_jax._src.base.bits import hashed_key
 from graphssl_jax._src.methods import gnn_training
-from graphssl_jax._src.training.chunk import run_chunk
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 # Two cliques of 12, and a separate pair without labels.
@@ -46,7 +45,7 @@ def test_without_features_nodes_out_of_reach_score_zero():
     assert_array_equal(gs.predict(run(gnn.by_appnp, None)), [*TRUTH[:24], -1, -1])
 
 
-def test_each_term_falls_when_it_is_weighted_and_other_settings_compile_nothing():
+def test_each_term_falls_when_it_is_weighted_and_other_settings_compile_nothing(compiled):
     features, terms = (
         gnn.scaled_features(RNG.normal(size=(26, 8)).astype(np.float32)),
         ("laplacian", "walk", "consistency"),
@@ -60,13 +59,13 @@ def test_each_term_falls_when_it_is_weighted_and_other_settings_compile_nothing(
         return gnn_training.train(KEY, network, LABELS, None, num_steps=40, learning_rate=0.2, **options).history
 
     base = history()
-    compiled = run_chunk._cache_size()
+    compiled.clear()
     for term in terms:
         weighted = history(**{term: 20})
         assert_allclose(weighted["loss"], weighted["labels"] + 20 * weighted[term], rtol=1e-4)
         assert weighted[term][-10:].mean() < 0.9 * base[term][-10:].mean(), term
     assert history(dropout=0.01)["labels"][-10:].mean() < base["labels"][-10:].mean()
-    assert run_chunk._cache_size() == compiled
+    assert "jit(run_chunk)" not in compiled
 
 
 def test_scaling_goes_by_the_values_and_not_by_their_storage():

@@ -135,3 +135,33 @@ def test_diverging_iteration_warns_even_without_a_tolerance():
 def test_solver_options_after_the_first_are_keyword_only(solver):
     with pytest.raises(TypeError, match="positional"):
         solver(200, 1e-4)
+
+
+def walk_matrix(size=200):
+    """I - 0.85 Pᵀ, for a directed ring with a few shortcuts."""
+    steps = np.roll(np.eye(size), 1, axis=1) + (np.random.default_rng(0).random((size, size)) < 0.002)
+    return np.float32(np.eye(size) - 0.85 * (steps / steps.sum(axis=1, keepdims=True)).T)
+
+
+def test_asymmetry_is_named_soon_and_solved_on_request():
+    matrix, b = walk_matrix(), np.float32(np.arange(200) == 0)
+    with pytest.warns(gs.ConvergenceWarning, match="not symmetric: pass symmetric=False"):
+        assert gs.solve(times(matrix), b).num_steps <= 200
+
+    def last(matrix):
+        return gs.solve(times(matrix), b, symmetric=False).value[5]
+
+    value, gradient = quick.jit(jax.value_and_grad(last))(matrix)
+    inverse = np.linalg.inv(np.float64(matrix))
+    assert value == pytest.approx(inverse[5, 0], rel=1e-4)
+    assert_allclose(gradient, -np.outer(inverse[5], inverse[:, 0]), atol=1e-4)
+
+
+def test_a_matrix_that_is_not_positive_definite_is_named():
+    with pytest.warns(gs.ConvergenceWarning, match="not positive definite"):
+        assert gs.solve(times(np.diag([1.0, -2, 3, -4, 5, -6])), B).num_steps < 10
+
+
+def test_a_users_products_run_at_the_highest_precision():
+    program = str(jax.make_jaxpr(lambda b: gs.solve(lambda x: jnp.asarray(MATRIX) @ x, b).value)(B))
+    assert program.count("dot_general") == program.count("precision=(Precision.HIGHEST") > 0

@@ -6,6 +6,7 @@ The reference eliminates nodes one by one in float64, and only ever adds weights
 import collections
 import functools
 import sys
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ import graphssl_jax as gs
 
 NUM_NODES, NUM_EDGES, NUM_CLASSES = 128, 2600, 3
 RULES = {"harmonic": gs.harmonic, "poisson": gs.poisson, "spreading": gs.label_spreading}
+PARTS = "plain", "traced", "gradient", "tangent"
 # What counts as wrong, as a share of the largest score or derivative, and as a tie, as a share of its own row.
 SCORE_ERROR, DERIVATIVE_ERROR, TIE = 1e-3, 1e-2, 2e-2
 
@@ -131,7 +133,7 @@ def _exact(name, weights, problem, *along):
 
 
 def judge(name, seed):
-    """Returns the graph's kind, and what became of the scores, the gradient and the tangent."""
+    """Returns the graph's kind, and what became of each of `PARTS`."""
     kind, graph, labels, alpha = draw(seed)
     rng, alpha = np.random.default_rng(seed), np.float32(alpha)
     targets = np.float32(labels[:, None] == np.arange(NUM_CLASSES))
@@ -151,13 +153,19 @@ def judge(name, seed):
     # Poisson's scores are differences from a mean, and so are only as exact as that is.
     typical = np.average(sizes, weights=np.asarray(gs.degrees(graph), float)) * (name == "poisson")
     is_clear = best - second > TIE * np.maximum(sizes, 1e-2 * typical)
-    predicted = np.asarray(gs.predict(scores))
-    is_right = (
-        np.abs(scores - truth).max() <= SCORE_ERROR * sizes.max()
-        and (predicted == truth.argmax(axis=1))[is_clear].all()
-        and (predicted >= 0)[sizes > 0].all()
-    )
-    verdicts = ["not converged" if not converged else "right" if is_right else "WRONG"]
+
+    def verdict(scores, converged):
+        predicted = np.asarray(gs.predict(scores))
+        is_right = (
+            np.abs(scores - truth).max() <= SCORE_ERROR * sizes.max()
+            and (predicted == truth.argmax(axis=1))[is_clear].all()
+            and (predicted >= 0)[sizes > 0].all()
+        )
+        return "not converged" if not converged else "right" if is_right else "WRONG"
+
+    with warnings.catch_warnings(action="ignore", category=gs.ConvergenceWarning):
+        plain = RULES[name](graph, targets, **({"alpha": alpha} if name == "spreading" else {}))
+    verdicts = [verdict(np.asarray(plain.scores), plain.converged), verdict(scores, converged)]
     # A derivative that should vanish is judged beside the scores.
     for ours, exact, floor in zip(derivatives, true_derivatives, (np.abs(cotangent).max(), 1), strict=True):
         is_close = np.abs(ours - exact).max() <= DERIVATIVE_ERROR * max(np.abs(exact).max(), 1e-2 * floor * sizes.max())
@@ -170,8 +178,8 @@ if __name__ == "__main__":
         seeds = collections.defaultdict(list)
         for seed in range(int(sys.argv[1])):
             kind, verdicts = judge(name, seed)
-            for part, verdict in zip(("scores", "gradient", "tangent"), verdicts, strict=True):
+            for part, verdict in zip(PARTS, verdicts, strict=True):
                 seeds[kind, part, verdict].append(seed)
         for (kind, part, verdict), found in sorted(seeds.items()):
-            if verdict != "right" or part == "scores":
+            if verdict != "right" or part == "traced":
                 print(name, kind, part, verdict, len(found), found[:5] if verdict != "right" else "", sep=" | ")

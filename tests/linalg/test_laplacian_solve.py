@@ -1,0 +1,101 @@
+"""`laplacian_solve` beside dense float64 algebra."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import graphssl_jax as gs
+from tests import quick
+
+RNG = np.random.default_rng(0)
+# Two rings with chords, a self-loop, and an isolated node.
+ENDS = np.array([[0, 1, 2, 3, 4, 0, 5, 6, 7, 8, 5, 2], [1, 2, 3, 4, 0, 2, 6, 7, 8, 5, 7, 2]])
+WEIGHTS = RNG.uniform(0.5, 2, 12).astype(np.float32)
+GRAPH, DIRECTED = (gs.from_edges(*ENDS, WEIGHTS, num_nodes=10, directed=flag) for flag in (False, True))
+B, VALUES = RNG.normal(size=(2, 10, 3)).astype(np.float32)
+NODES = np.arange(10)
+PROBLEMS = {
+    "singular": {},
+    "one shift": {"shift": 0.5},
+    "some shifts": {"shift": np.float32(NODES == 1) * 0.3},
+    "fixed nodes": {"mask": NODES % 4 == 0, "values": VALUES},
+    "fixed and shifted": {"mask": NODES == 3, "values": VALUES, "shift": 2.0},
+    "a mask a column": {"mask": NODES[:, None] % 4 == np.arange(3), "values": VALUES},
+}
+
+
+def dense(graph, b, shift=0.0, mask=None, values=None, weights=WEIGHTS):
+    matrix = np.zeros((10, 10))
+    matrix[*ENDS] = weights
+    matrix += 0 if graph.directed else matrix.T
+    matrix = np.diag(matrix.sum(axis=1) + shift) - matrix
+    masks = np.broadcast_to(False if mask is None else mask.reshape(10, -1), b.shape)
+    x = np.where(masks, 0.0 if values is None else np.float64(values), 0)
+    for column, free in enumerate(~masks.T):
+        x[free, column] = np.linalg.pinv(matrix[free][:, free], 1e-10) @ (b - matrix @ x)[free, column]
+    return x
+
+
+@pytest.mark.parametrize("options", PROBLEMS.values(), ids=PROBLEMS)
+@pytest.mark.parametrize("solver", [gs.ConjugateGradient(), gs.ClosedForm(), gs.Iteration(400)], ids=type)
+def test_it_matches_the_pseudo_inverse(options, solver):
+    solution = gs.laplacian_solve(GRAPH, B, **options, solver=solver)
+    assert solution.converged
+    assert_allclose(solution.value, dense(GRAPH, B, **options), atol=2e-5)
+
+
+@pytest.mark.parametrize("options", [{"shift": 0.1}, {"mask": NODES % 3 == 0, "values": VALUES}], ids=["shift", "mask"])
+@pytest.mark.parametrize("graph", [GRAPH, DIRECTED], ids=["undirected", "directed"])
+def test_values_and_gradients_under_jit(graph, options):
+    def total(weights):
+        value = gs.laplacian_solve(graph.with_weights(weights), B, **options).value
+        return (value * VALUES).sum(), value
+
+    gradient, value = quick.jit(jax.grad(total, has_aux=True))(WEIGHTS)
+    assert_allclose(value, dense(graph, B, **options), atol=2e-4)
+    step = 1e-6 * np.random.default_rng(1).normal(size=12)
+    ahead, behind = ((dense(graph, B, **options, weights=WEIGHTS + s) * VALUES).sum() for s in (step, -step))
+    assert np.asarray(gradient) @ step == pytest.approx((ahead - behind) / 2, rel=1e-3)
+
+
+def test_a_directed_set_that_no_edge_leaves_is_reported():
+    with pytest.warns(gs.ConvergenceWarning, match="Walks from some nodes reach no fixed"):
+        assert not gs.laplacian_solve(DIRECTED, B).converged
+
+
+def test_a_vector_gives_a_vector_and_a_start_saves_steps():
+    first = gs.laplacian_solve(GRAPH, B[:, 0], shift=0.01)
+    again = gs.laplacian_solve(GRAPH, B[:, 0], shift=0.01, init=first.value)
+    assert_allclose(again.value, dense(GRAPH, B, shift=0.01)[:, 0], atol=5e-3)
+    assert first.value.shape == (10,) and again.num_steps < first.num_steps
+
+
+def test_new_weights_and_new_zeros_are_noticed():
+    for weights in WEIGHTS, 3 * WEIGHTS[::-1], WEIGHTS * (ENDS[1] != 1) * (ENDS[0] != 1), WEIGHTS:
+        solution = gs.laplacian_solve(GRAPH.with_weights(weights), B)
+        assert_allclose(solution.value, dense(GRAPH, B, weights=weights), atol=2e-5)
+
+
+@pytest.mark.large
+@pytest.mark.slow
+def test_a_coarsened_graph_keeps_its_few_steps_under_jit_with_other_weights():
+    path, b = gs.from_edges(range(5999), range(1, 6000), num_nodes=6000), np.float32(np.arange(6000) == 5999)
+    weights = np.random.default_rng(0).uniform(1, 3, 5999).astype(np.float32)
+    solution = jax.jit(gs.laplacian_solve)(gs.coarsen(path).with_weights(weights), b, mask=np.arange(6000) == 0)
+    assert solution.converged and solution.num_steps < 200
+    assert_allclose(solution.value[1:], np.cumsum(1 / np.float64(weights)), atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shift": -1.0}, "shift is -1.0"),
+        ({"shift": np.ones(3)}, "shift has shape"),
+        ({"values": VALUES}, "without mask"),
+        ({"mask": NODES == 0, "values": np.full((10, 3), np.nan)}, "finite on the mask"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        gs.laplacian_solve(GRAPH, B, **options)
