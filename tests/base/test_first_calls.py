@@ -63,7 +63,11 @@ def test_padding_changes_no_value(points):
 def test_a_class_is_a_little_larger_and_there_are_few():
     sizes = np.arange(500, 20_000)
     classes = np.array([row_class(int(size)) for size in sizes])
-    assert (classes >= sizes).all() and (classes <= 1.125 * sizes).all() and len(set(classes[sizes <= 5000])) < 30
+    assert (
+        (classes >= sizes).all()
+        and (classes <= np.maximum(1.125 * sizes, sizes + 255)).all()
+        and len(set(classes[sizes <= 5000])) < 30
+    )
 
 
 def test_old_programs_and_the_plans_of_old_graphs_are_let_go():

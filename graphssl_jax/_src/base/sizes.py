@@ -14,7 +14,7 @@ from graphssl_jax._src.base.xla import is_transformed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ROW_STEP = 64
+_MIN_ROWS, _ROW_STEP = 64, 256
 # From here on, the work on padding counts for more than a compilation.
 LARGE = 2**13
 # Entries. Copying more at every call would cost as much as compiling once.
@@ -29,7 +29,7 @@ def size_class(size: int, step: int = 1) -> int:
 
 
 def row_class(size: int) -> int:
-    return size_class(size, _ROW_STEP)
+    return _MIN_ROWS if size <= _MIN_ROWS else size_class(size, _ROW_STEP)
 
 
 def is_eager(*trees: Any) -> bool:

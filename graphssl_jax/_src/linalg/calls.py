@@ -15,12 +15,12 @@ from graphssl_jax._src.base.sizes import LARGE, aligned_empty, is_eager, padded,
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.coarsening import can_plan, coarsen, prepared
 from graphssl_jax._src.linalg.hints import DAMPED, Hints
-from graphssl_jax._src.linalg.solvers import Solver
+from graphssl_jax._src.linalg.solvers import Solver, tolerance
 
 Result = TypeVar("Result")
 
 # A smaller shift, as a share of the diagonal, is like a weak link to a fixed node.
-_MIN_MILD_SHIFT = 5e-4
+_MIN_MILD_SHIFT = 9e-4
 # Nodes and edges, times columns, from which a solve may take seconds.
 _MIN_WATCHED_WORK = 2**20
 
@@ -71,7 +71,8 @@ def call_on_graph(
     attempts = [dataclasses.replace(hints, kind="mild" if is_mild else "any", hierarchy=hierarchy)]
     # A much smaller program goes first where it is likely to do.
     if is_mild and not has_hubs and not plan.hierarchy.levels and solver._is_conjugate_gradient:
-        if shares.min() >= DAMPED and by_node[-1] is None:
+        # The steps of the damped one grow as the shifts shrink, which only a small graph can afford.
+        if shares.min() >= (_MIN_MILD_SHIFT if graph.num_nodes <= LARGE else DAMPED) and by_node[-1] is None:
             attempts.insert(0, dataclasses.replace(hints, kind="damped"))
         elif graph.num_nodes <= LARGE:
             attempts.insert(0, dataclasses.replace(attempts[0], is_trial=True))
@@ -91,9 +92,13 @@ def call_on_graph(
     by_node = jax.tree.map(lambda x: brought_in(x) if x.ndim else x, by_node)
     for hints in attempts:
         result: Any = run(dataclasses.replace(inner, overflow=graph.overflow), by_node, hints)
-        if result.converged:
+        if result.converged or _was_cut_short(result, solver):
             break
     return _map_rows(brought_out, result)
+
+
+def _was_cut_short(result: Any, solver: Solver) -> bool:
+    return solver._ran_out_of_steps(result) and float(result.residual) > tolerance(solver.tol, result.residual.dtype)
 
 
 def _transformed(

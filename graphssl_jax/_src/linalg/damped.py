@@ -14,7 +14,7 @@ from graphssl_jax._src.graph.operators import gap_operator
 from graphssl_jax._src.linalg.columns import Columns
 from graphssl_jax._src.linalg.conjugate_gradient import keeps_running
 from graphssl_jax._src.linalg.hints import hints_of
-from graphssl_jax._src.linalg.rounds import MARGIN, smallest_size
+from graphssl_jax._src.linalg.rounds import MARGIN, error_goal, smallest_size
 from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver, tolerance
 
 # The size of the first residual. The larger it is, the fainter the rows that are reached before a square underflows.
@@ -34,7 +34,8 @@ def solve_damped(graph: Graph, shift: Array, b: Array, free: Array, fixed: Array
     goal = jnp.maximum(tolerance(solver.tol, b.dtype), jnp.finfo(b.dtype).eps ** 2).astype(b.dtype) ** 2
 
     def is_unsettled(x: Array, residual: Array) -> Array:
-        return columns.unfolded(MARGIN * jnp.abs(inverse * residual) - jnp.abs(x)).sum(axis=1).max() > 0
+        errors, sizes = (columns.unfolded(jnp.abs(part)).sum(axis=1) for part in (inverse * residual, x))
+        return (errors - jnp.minimum(sizes / MARGIN, error_goal(solver, b.dtype) * sizes.max())).max() > 0
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, momentum, energy, step, _, _ = state

@@ -20,7 +20,7 @@ from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.heat import smoother
 from graphssl_jax._src.linalg.laplacian import warn_if_missed
-from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solution, Solver
+from graphssl_jax._src.linalg.solvers import ConvergenceWarning, Solver
 from graphssl_jax._src.propagation.class_sizes import Balance, as_class_priors, balance
 from graphssl_jax._src.propagation.poisson import poisson, promises
 from graphssl_jax._src.propagation.result import Propagation
@@ -41,12 +41,11 @@ class _Cut:
     scores: Array
     reached: Array
     report: tuple[Array, Array, Array]
-    start: Solution
     fits: Array | bool
-
-    @property
-    def converged(self) -> Array:
-        return self.start.converged
+    # These are of the first solve.
+    converged: Array
+    num_steps: Array
+    residual: Array
 
 
 def poisson_mbo(
@@ -95,7 +94,7 @@ def poisson_mbo(
     heat_steps = checks.as_size("heat_steps", heat_steps, maximum=_MAX_HEAT_STEPS)
     options = class_priors, num_rounds, heat_steps
     cut = call_on_graph(_poisson_mbo, graph, solver, (targets, mask, None), *options, **promises(solver))
-    warn_if_missed("poisson_mbo's first solve", cut.start, solver, graph)
+    warn_if_missed("poisson_mbo's first solve", cut, solver, graph)
     result = Propagation(cut.scores, cut.reached, *cut.report)
     if not checks.is_traced(result) and not cut.fits:
         message = (
@@ -157,7 +156,7 @@ def _poisson_mbo(
     scores = jnp.where(any_true(jnp.isnan(start.scores)), jnp.nan, scores)
     fits = priors is None or found.gap <= jnp.maximum(_PRIOR_TOLERANCE * num_reached, 1)
     report = start.converged & fits, count, safe_divide(found.gap, num_reached)
-    return _Cut(scores, start.reached, report, Solution(None, start.converged, start.num_steps, start.residual), fits)
+    return _Cut(scores, start.reached, report, fits, start.converged, start.num_steps, start.residual)
 
 
 def _shares(label_counts: Array, priors: Array | None) -> Array:

@@ -87,6 +87,7 @@ def _poisson(graph: Graph, solver: Solver, targets: Array, mask: Array | None, i
         nudge = jnp.where(
             (centred == 0).all(axis=1, keepdims=True), smallest_size(centred) * lax.stop_gradient(totals), 0
         )
-        return safe_divide(jnp.where(free[:, None], centred + nudge, totals), counts)
+        # The last term keeps the NaNs of a bad weight, in every component.
+        return safe_divide(jnp.where(free[:, None], centred + nudge, totals), counts) + 0 * potential
 
     return from_solution(map_values(jnp.vectorize(finish, signature="(n,c)->(n,c)"), solution), counts[:, 0] > 0)
