@@ -278,7 +278,7 @@ def test_a_pickle_holds_only_public_names_and_fields(model):
 @pytest.mark.parametrize("model", [*ALL, pytest.param(LabelSpreading(lopsided_sparse_kernel), id="own")], ids=repr)
 def test_beside_a_tpu_only_the_cpu_gets_float64(model, monkeypatch):
     x, y, _, _ = blobs()
-    x, places = np.tile(x, 8) / 8, []
+    x, places, on_neighbors = np.tile(x, 8) / 8, [], getattr(model, "kernel", "knn") == "knn"
 
     def recording(function):
         def record(*args, **options):
@@ -291,10 +291,9 @@ def test_beside_a_tpu_only_the_cpu_gets_float64(model, monkeypatch):
     expected = model.fit(x, y).label_distributions_
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     monkeypatch.setattr(estimator_neighbors, "nearest_neighbors", recording(gs.nearest_neighbors))
-    for name in ("assemble", "_propagate", "_iterate"):
-        monkeypatch.setattr(solves, name, recording(getattr(solves, name)))
+    monkeypatch.setattr(solves, "assemble", recording(solves.assemble))
     np.testing.assert_allclose(model.fit(x, y).label_distributions_, expected, atol=1e-6)
-    assert set(places) - {(False, None)} == {(True, jax.devices("cpu")[0])}
+    assert set(places) - {(False, None)} == ({(True, jax.devices("cpu")[0])} if on_neighbors else set())
 
 
 def test_the_search_on_the_default_device_holds_no_64_bit_numbers():

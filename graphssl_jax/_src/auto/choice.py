@@ -93,7 +93,7 @@ def _folds(key: Array, problem: Problem) -> Iterator[tuple[Problem, np.ndarray]]
     nodes = nodes[np.bincount(labels[nodes])[labels[nodes]] > 1]
     if len(nodes) < _MIN_HELD_OUT:
         return
-    nodes = np.random.default_rng(int(jax.random.bits(key))).permutation(nodes)
+    nodes = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(nodes)
     nodes = nodes[np.argsort(labels[nodes], kind="stable")]
     num_folds = min(_NUM_FOLDS, -(-_ENOUGH_HELD_OUT * _NUM_FOLDS // len(nodes)))
     for fold in range(num_folds):

@@ -11,7 +11,8 @@ from jax import Array
 
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.programs import program
+from graphssl_jax._src.base.programs import brief_work, program
+from graphssl_jax._src.base.sizes import LARGE
 from graphssl_jax._src.gnn.features import Features, identity_features, on_device, require_rate
 from graphssl_jax._src.methods import gnn_training
 from graphssl_jax._src.methods.planetoid import planetoid
@@ -76,9 +77,12 @@ def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, An
     graph, features = problem.undirected_graph(), _features(problem, options.get("scale_features", True))
     network = gnn_training.network(make, graph, features, features=problem.num_classes, **settings)
     training = {name: options[name] for name in training_names & set(options)}
-    result = gnn_training.train(key, network, problem.labels, problem.validation_labels, **training)
     # Without features, only a path to a label says anything about a node.
-    return _scores(network, result.params, problem.reached() if problem.features is None else graph.node_mask)
+    known = problem.reached() if problem.features is None else graph.node_mask
+    # A small GCN has no scatter to speak of, and so runs just as fast when it is compiled quickly.
+    with brief_work(model == "GCN" and graph.num_nodes <= LARGE and not options.get("walk_weight")):
+        result = gnn_training.train(key, network, problem.labels, problem.validation_labels, **training)
+        return _scores(network, result.params, known)
 
 
 def _features(problem: Problem, scale: bool) -> Features:

@@ -5,12 +5,19 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 
-def safe_divide(numerator: Array | float, denominator: Array) -> Array:
+def _are_numpys(*values: Any) -> bool:
+    return isinstance(values[-1], np.ndarray | np.generic) and not any(isinstance(value, Array) for value in values)
+
+
+def safe_divide(numerator: Any, denominator: Any) -> Any:
     """Divides, giving zero where the denominator is zero."""
     nonzero = denominator != 0
+    if _are_numpys(numerator, denominator):
+        return np.where(nonzero, numerator / np.where(nonzero, denominator, 1), 0)
     return jnp.where(nonzero, _divide(numerator, jnp.where(nonzero, denominator, 1)), 0)
 
 
@@ -26,7 +33,9 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
     return quotient, _divide(tangents[0] - quotient * tangents[1], primals[1])
 
 
-def safe_sqrt(x: Array) -> Array:
+def safe_sqrt(x: Any) -> Any:
+    if _are_numpys(x):
+        return np.sqrt(x)
     nonzero = x != 0
     return jnp.where(nonzero, jnp.sqrt(jnp.where(nonzero, x, 1)), 0)
 
@@ -35,12 +44,15 @@ def safe_rsqrt(x: Array) -> Array:
     return safe_divide(1.0, safe_sqrt(x))
 
 
-def inverse_power_of_two(x: Array) -> Array:
-    """Returns a constant near `1 / x` that rescales without rounding."""
-    _, exponent = jnp.frexp(jax.lax.stop_gradient(x))
-    info = jnp.finfo(x.dtype)
-    biased = jnp.clip(info.maxexp - 1 - exponent, 1, 2 * info.maxexp - 2).astype(f"int{info.bits}")
-    return jax.lax.bitcast_convert_type(biased << info.nmant, x.dtype)
+def inverse_power_of_two(x: Any) -> Any:
+    """Returns a constant near `1 / x` that rescales without rounding, and one for zero or what is not finite."""
+    xp, info = x.__array_namespace__(), np.finfo(x.dtype)
+    # By the bits, since `frexp` is a hundred operations to trace and compile.
+    bits = (x if xp is np else lax.stop_gradient(x)).view(f"int{info.bits}")
+    exponent = (bits >> info.nmant) & (2 * info.maxexp - 1)
+    biased = xp.maximum(2 * info.maxexp - 3 - exponent, 1)
+    is_ordinary = (exponent > 0) & (exponent < 2 * info.maxexp - 1)
+    return (xp.where(is_ordinary, biased, info.maxexp - 1) << info.nmant).astype(bits.dtype).view(x.dtype)
 
 
 def any_true(mask: Array) -> Array:
@@ -50,7 +62,10 @@ def any_true(mask: Array) -> Array:
 
 def take(x: Array, ids: Array) -> Array:
     """Gathers rows. Ids past the end, such as padding, read the last row."""
-    return x.at[ids].get(mode="clip", wrap_negative_indices=False)
+    # Indexing takes ten times as long to trace, and a product has twenty of these.
+    rest = range(1, x.ndim)
+    axes = lax.GatherDimensionNumbers(tuple(np.ndim(ids) + axis - 1 for axis in rest), (0,), (0,))
+    return lax.gather(x, lax.expand_dims(ids, (np.ndim(ids),)), axes, (1, *x.shape[1:]), mode="clip")
 
 
 def take_or_zero(x: Array, ids: Array) -> Array:
@@ -76,7 +91,7 @@ def without_derivative(name: str, value: Array) -> Array:
 @without_derivative.defjvp
 def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
     raise TypeError(
-        f"{name} cannot be differentiated. Pass its inputs through jax.lax.stop_gradient, or use "
+        f"{name} cannot be differentiated. Pass its inputs through lax.stop_gradient, or use "
         "laplacian_loss or label_spreading, which have derivatives by the graph's weights."
     )
 
@@ -84,5 +99,5 @@ def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
 def relative_norm(x: Array, reference: Array) -> Array:
     """Returns the largest ratio between the norms of matching columns."""
     scale = inverse_power_of_two(jnp.abs(reference).max(axis=0))
-    size, reference_size = (jnp.linalg.norm(jax.lax.stop_gradient(v) * scale, axis=0) for v in (x, reference))
+    size, reference_size = (jnp.linalg.norm(lax.stop_gradient(v) * scale, axis=0) for v in (x, reference))
     return jnp.where(reference_size == 0, size, size / reference_size).max()

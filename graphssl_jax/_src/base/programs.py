@@ -1,20 +1,27 @@
 """The library's `jax.jit`: quick to compile where the work is small, and with a bounded cache."""
 
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast, overload
 
 import jax
+import numpy as np
 
+from graphssl_jax._src.base.sizes import LARGE, is_eager, to_device
 from graphssl_jax._src.base.xla import is_transformed, quick_compiler_options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each holds megabytes, and hundreds of the 65,530 memory maps that Linux allows a process.
 _MAX_PROGRAMS = 96
-# The entries of an argument, and the rows of a matrix, up to which compiling takes far longer than running.
-_MAX_SMALL_SIZE, _MAX_SMALL_ROWS = 2**19, 2**13
+# The entries of an argument, up to which compiling takes far longer than running.
+_MAX_SMALL_SIZE = 2**19
+# NumPy takes a few milliseconds for this many entries, and a program hundreds to compile.
+_MAX_HOST_SIZE = 2**18
+_is_brief = contextvars.ContextVar("is_brief", default=False)
 
 
 @overload
@@ -40,16 +47,42 @@ def program(function: Any = None, *, static: str | Sequence[str] = (), brief: bo
         if is_transformed():
             return nested(*args, **options)
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves((args, options)))
-        return _for_shapes(function, static, brief, shapes)(*args, **options)
+        is_quick = _is_brief.get() or (brief and all(map(_is_small, shapes)))
+        return _for_shapes(function, static, is_quick, shapes)(*args, **options)
 
     return call
 
 
+@contextlib.contextmanager
+def brief_work(is_brief: bool) -> Iterator[None]:
+    """Makes every program within it compile quickly, for a caller who knows that they will not run for long."""
+    token = _is_brief.set(is_brief)
+    try:
+        yield
+    finally:
+        _is_brief.reset(token)
+
+
+def _is_small(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) <= _MAX_SMALL_SIZE and (len(shape) < 2 or shape[0] <= LARGE)
+
+
 @functools.lru_cache(_MAX_PROGRAMS)
-def _for_shapes(function: Any, static: str | Sequence[str], brief: bool, shapes: tuple[Any, ...]) -> Any:
+def _for_shapes(function: Any, static: str | Sequence[str], is_quick: bool, shapes: tuple[Any, ...]) -> Any:
     # JAX keeps a function's programs for as long as the function lives, so each set of shapes gets its own copy.
     copy = functools.wraps(function)(lambda *args, **options: function(*args, **options))
-    is_small = brief and all(
-        math.prod(s) <= _MAX_SMALL_SIZE and (len(s) < 2 or s[0] <= _MAX_SMALL_ROWS) for s in shapes
-    )
-    return jax.jit(copy, static_argnames=static, compiler_options=quick_compiler_options() if is_small else None)
+    return jax.jit(copy, static_argnames=static, compiler_options=quick_compiler_options() if is_quick else None)
+
+
+def small_on_host(function: Function) -> Function:
+    """Makes a program of a few steps that NumPy and JAX both know. A small plain call takes them in NumPy."""
+    compiled = program(function)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        if not (is_eager(args) and 0 < args[0].size <= _MAX_HOST_SIZE):
+            return compiled(*args)
+        with np.errstate(all="ignore"):
+            return to_device(function(*jax.tree.map(lambda x: np.asarray(x) if hasattr(x, "shape") else x, args)))
+
+    return cast(Function, call)

@@ -63,10 +63,13 @@ def flattened(parents: Array) -> Array:
 
 def component_argmax(roots: Array, values: Array) -> Array:
     """Returns, for each node, the first node of its component that has the largest value."""
+    return first_marked(roots, values == take(jax.ops.segment_max(values, roots, len(roots)), roots))
+
+
+def first_marked(roots: Array, marked: Array) -> Array:
+    """Returns, for each node, the first marked node of its component, or n."""
     size = len(roots)
-    is_largest = values == take(jax.ops.segment_max(values, roots, size), roots)
-    candidates = jnp.where(is_largest, jnp.arange(size, dtype=jnp.int32), size)
-    return take(jax.ops.segment_min(candidates, roots, size), roots)
+    return take(jax.ops.segment_min(jnp.where(marked, jnp.arange(size, dtype=jnp.int32), size), roots, size), roots)
 
 
 def reached_nodes(roots: Array, marked: Array) -> Array:

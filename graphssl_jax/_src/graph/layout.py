@@ -227,9 +227,9 @@ class SparseLayout(Layout):
 
         def row_sums(own: Array | None, columns: Array, slots: Array) -> Array:
             # Written out one gather at a time, because XLA then fuses them into a single loop.
-            others = (take(x, columns[:, j]) for j in range(columns.shape[1]))
-            terms = (by_row(slots[:, j], x) * (other if own is None else own - other) for j, other in enumerate(others))
-            return functools.reduce(jnp.add, terms)
+            others = (take(x, _column(columns, j)) for j in range(columns.shape[1]))
+            gaps = others if own is None else (own - other for other in others)
+            return functools.reduce(jnp.add, (by_row(_column(slots, j), x) * gap for j, gap in enumerate(gaps)))
 
         head = plus_diagonal(row_sums(own, self.head_columns, values.head), values.diagonal, x)
         return self._fold_tail(head, values.tail, own, row_sums, "add")
@@ -258,7 +258,7 @@ class SparseLayout(Layout):
         def reduce(own: Array, columns: Array, slots: Array) -> Array:
             others = take(x, columns)
             # XLA on a CPU is ten times slower to reduce a short axis than to combine its slices.
-            terms = (term(by_row(slots[:, j], x), own, others[:, j]) for j in range(columns.shape[1]))
+            terms = (term(by_row(_column(slots, j), x), own, _column(others, j)) for j in range(columns.shape[1]))
             return functools.reduce(_COMBINATIONS[how], terms)
 
         own = x if own is None else own
@@ -281,6 +281,10 @@ class SparseLayout(Layout):
             return fold(total, *(lax.dynamic_slice_in_dim(part, block * size, size) for part in tail))
 
         return lax.fori_loop(jnp.int32(0), self.used_blocks, fold_block, head)
+
+
+def _column(x: Array, j: int) -> Array:
+    return lax.index_in_dim(x, j, axis=1, keepdims=False)
 
 
 def oriented_edges(edges: Array, rows: Array, columns: Array, num_edges: int, transposed: bool) -> Array:

@@ -4,13 +4,20 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.mesh import map_columns
 from graphssl_jax._src.base.numerics import safe_divide, take
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.graph.components import component_argmax, component_roots, component_sums, reached_nodes
+from graphssl_jax._src.graph.components import (
+    component_argmax,
+    component_roots,
+    component_sums,
+    first_marked,
+    reached_nodes,
+)
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.linalg.calls import call_on_graph
@@ -68,8 +75,10 @@ def _poisson(graph: Graph, solver: Solver, targets: Array, mask: Array | None, i
     targets, labelled = labelled_rows(graph, targets, mask)
     roots, degree = component_roots(graph), degrees(graph).astype(targets.dtype)
     total = functools.partial(component_sums, roots, mesh=graph.mesh)
-    totals, counts = total(targets), total(labelled.astype(targets.dtype))[:, None]
-    first = component_argmax(roots, labelled.astype(jnp.int32))
+    totals, counts, volumes = jnp.split(
+        total(jnp.column_stack([targets, labelled, degree])), np.arange(2) + targets.shape[1], axis=1
+    )
+    first = first_marked(roots, labelled)
     differs = (targets != map_columns(lambda x: take(x, first), targets, graph.mesh)).any(axis=1)
     free = reached_nodes(roots, labelled & differs)
     # B times the number of labels. Whole numbers sum to exactly zero, where rounding would leak across a weak link.
@@ -82,7 +91,7 @@ def _poisson(graph: Graph, solver: Solver, targets: Array, mask: Array | None, i
     solution = laplacian_solve(graph, source, mask=is_fixed, solver=solver, init=init)
 
     def finish(potential: Array) -> Array:
-        centred = potential - total(safe_divide(degree, total(degree))[:, None] * potential)
+        centred = potential - total(safe_divide(degree[:, None], volumes) * potential)
         # A node exactly between its labels scores zero, which would read as out of reach.
         nudge = jnp.where(
             (centred == 0).all(axis=1, keepdims=True), smallest_size(centred) * lax.stop_gradient(totals), 0

@@ -2,22 +2,17 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide, safe_sqrt
-from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.base.sizes import in_size_classes, is_eager, to_device
+from graphssl_jax._src.base.programs import small_on_host
 
 # Scores count as signed if their negative mass is this share of the positive. It is about one for
 # `poisson`, with any number of classes, and about the tolerance for the other propagations.
 _SIGNED_SHARE = 0.05
-# NumPy finds the best of this many in less time than a program takes to compile.
-_MAX_HOST_SCORES = 2**19
 
 
 def refuse_whole_result(name: str, value: object) -> None:
@@ -39,9 +34,7 @@ def predict(scores: ArrayLike) -> Array:
     >>> gs.predict([[0.2, 0.8], [0.0, 0.0]]).tolist()
     [1, -1]
     """
-    scores = _as_scores(scores)
-    is_small = scores.size <= _MAX_HOST_SCORES and is_eager(scores)
-    return to_device(best_classes(np.asarray(scores))) if is_small else _predict(scores)
+    return _predict(_as_scores(scores))
 
 
 def best_classes(scores: Any) -> Any:
@@ -50,7 +43,7 @@ def best_classes(scores: Any) -> Any:
     return xp.where(known, scores.argmax(axis=-1), -1).astype("int32")
 
 
-_predict = program(best_classes)
+_predict = small_on_host(best_classes)
 
 
 def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None) -> Array:
@@ -68,41 +61,46 @@ def probabilities(scores: ArrayLike, *, temperature: float | Array | None = None
     >>> gs.probabilities([[1.0, 3.0], [0.0, 0.0]]).tolist()
     [[0.25, 0.75], [0.5, 0.5]]
     """
-    if temperature is None:
-        return _default_probabilities(_as_scores(scores))
-    checks.require_positive("temperature", temperature)
-    return _softmax(_as_scores(scores), temperature)
+    scores = _as_scores(scores)
+    if temperature is not None:
+        checks.require_positive("temperature", temperature)
+    return _probabilities(scores, temperature)
 
 
-@in_size_classes("n_", scores="n_")
-@program(brief=True)
-def _default_probabilities(scores: Array) -> Array:
+@small_on_host
+def _probabilities(scores: Any, temperature: Any) -> Any:
+    if temperature is not None:
+        return _softmax(scores, temperature)
+    xp = scores.__array_namespace__()
     # Poisson gives a component whose labels agree that label, on another scale than its signed rows.
-    is_settled = (scores >= 0).all(axis=-1, keepdims=True) & (jnp.abs(scores.sum(axis=-1, keepdims=True) - 1) < 1e-3)
-    rest = jnp.where(is_settled, 0, scores)
-    negative, positive = (jnp.maximum(part, 0).sum(axis=(-2, -1), keepdims=True) for part in (-rest, rest))
-    return jnp.where(~is_settled & (negative > _SIGNED_SHARE * positive), _softmax(rest, 1.0), _normalize_rows(scores))
+    is_settled = (scores >= 0).all(axis=-1, keepdims=True) & (abs(scores.sum(axis=-1, keepdims=True) - 1) < 1e-3)
+    rest = xp.where(is_settled, 0, scores)
+    negative, positive = (xp.maximum(part, 0).sum(axis=(-2, -1), keepdims=True) for part in (-rest, rest))
+    return xp.where(~is_settled & (negative > _SIGNED_SHARE * positive), _softmax(rest, 1.0), _normalize_rows(scores))
 
 
-def _normalize_rows(scores: Array) -> Array:
-    kept = jnp.where(scores < 0, 0, scores)
-    faint = kept.max(axis=-1, keepdims=True) < jnp.finfo(kept.dtype).eps * kept.max(axis=(-2, -1), keepdims=True)
-    kept = jnp.where(faint, lax.stop_gradient(kept), kept)
+def _normalize_rows(scores: Any) -> Any:
+    xp = scores.__array_namespace__()
+    kept = xp.where(scores < 0, 0, scores)
+    if xp is not np:
+        faint = kept.max(axis=-1, keepdims=True) < xp.finfo(kept.dtype).eps * kept.max(axis=(-2, -1), keepdims=True)
+        kept = xp.where(faint, lax.stop_gradient(kept), kept)
     total = kept.sum(axis=-1, keepdims=True)
     # With nothing positive, the best classes share the mass; in a row of zeros that is all of them.
     best = (scores == scores.max(axis=-1, keepdims=True)).astype(scores.dtype)
-    return jnp.where(total == 0, best / best.sum(axis=-1, keepdims=True), safe_divide(kept, total))
+    return xp.where(total == 0, best / best.sum(axis=-1, keepdims=True), safe_divide(kept, total))
 
 
-@in_size_classes("n_", scores="n_")
-@program(brief=True)
-def _softmax(scores: Array, temperature: float | Array) -> Array:
+def _softmax(scores: Any, temperature: Any) -> Any:
+    xp = scores.__array_namespace__()
     # Poisson scores vary inversely with the weights, so their squares could overflow or underflow.
-    scores *= inverse_power_of_two(jnp.abs(scores).max(axis=(-2, -1), keepdims=True))
+    scores = scores * inverse_power_of_two(abs(scores).max(axis=(-2, -1), keepdims=True))
     # Rows of zeros are left out of the mean, so that padding changes nothing.
     count = (scores != 0).any(axis=-1, keepdims=True).sum(axis=-2, keepdims=True) * scores.shape[-1]
-    spread = safe_sqrt((scores**2).sum(axis=(-2, -1), keepdims=True) / jnp.maximum(count, 1))
-    return jax.nn.softmax(safe_divide(scores, temperature * spread))
+    spread = safe_sqrt((scores**2).sum(axis=(-2, -1), keepdims=True) / xp.maximum(count, 1).astype(scores.dtype))
+    logits = safe_divide(scores, temperature * spread)
+    powers = xp.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
 
 
 def confidence(scores: ArrayLike, *, temperature: float | Array | None = None) -> Array:
@@ -115,12 +113,12 @@ def confidence(scores: ArrayLike, *, temperature: float | Array | None = None) -
     return _confidence(scores, probabilities(scores, temperature=temperature))
 
 
-@in_size_classes("n", scores="n_", shares="n_")
-@program(brief=True)
-def _confidence(scores: Array, shares: Array) -> Array:
-    entropy = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum(axis=-1)
+@small_on_host
+def _confidence(scores: Any, shares: Any) -> Any:
+    xp = scores.__array_namespace__()
+    entropy = -(shares * xp.log(xp.where(shares > 0, shares, 1))).sum(axis=-1)
     certainty = 1 - entropy / float(np.log(max(shares.shape[-1], 2)))
-    return jnp.where((scores != 0).any(axis=-1), jnp.where(certainty < 0, 0, certainty), 0)
+    return xp.where((scores != 0).any(axis=-1), xp.where(certainty < 0, 0, certainty), 0)
 
 
 def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: ArrayLike | None = None) -> Array:
@@ -147,13 +145,12 @@ def class_mass_normalize(scores: ArrayLike, mask: ArrayLike, *, class_priors: Ar
     return _class_mass_normalize(scores, checks.as_mask("mask", mask, len(scores)), class_priors)
 
 
-@in_size_classes("n_", scores="n_", labelled="n")
-@program(brief=True)
-def _class_mass_normalize(scores: Array, labelled: Array, priors: Array | None) -> Array:
+@small_on_host
+def _class_mass_normalize(scores: Any, labelled: Any, priors: Any) -> Any:
     labelled = labelled[:, None]
     if priors is None:
         priors = scores.sum(axis=0, where=labelled) + 1
     mass = scores.sum(axis=0, where=~labelled)
     # A class with no mass cannot take its share, so the others divide it.
     priors = safe_divide(priors, priors.sum(where=mass != 0))
-    return jnp.where(labelled, scores, scores * safe_divide(priors * mass.sum(), mass))
+    return scores.__array_namespace__().where(labelled, scores, scores * safe_divide(priors * mass.sum(), mass))
