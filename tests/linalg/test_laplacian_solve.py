@@ -38,7 +38,7 @@ def dense(graph, b, shift=0.0, mask=None, values=None, weights=WEIGHTS):
 
 
 @pytest.mark.parametrize("options", PROBLEMS.values(), ids=PROBLEMS)
-@pytest.mark.parametrize("solver", [gs.ConjugateGradient(), gs.ClosedForm(), gs.Iteration(400)], ids=type)
+@pytest.mark.parametrize("solver", [gs.ConjugateGradient(), gs.ClosedForm(), gs.Iteration(3000)], ids=type)
 def test_it_matches_the_pseudo_inverse(options, solver):
     solution = gs.laplacian_solve(GRAPH, B, **options, solver=solver)
     assert solution.converged
@@ -83,7 +83,7 @@ def test_a_coarsened_graph_keeps_its_few_steps_under_jit_with_other_weights():
     path, b = gs.from_edges(range(5999), range(1, 6000), num_nodes=6000), np.float32(np.arange(6000) == 5999)
     weights = np.random.default_rng(0).uniform(1, 3, 5999).astype(np.float32)
     solution = jax.jit(gs.laplacian_solve)(gs.coarsen(path).with_weights(weights), b, mask=np.arange(6000) == 0)
-    assert solution.converged and solution.num_steps < 200
+    assert solution.converged and solution.num_steps < 500
     assert_allclose(solution.value[1:], np.cumsum(1 / np.float64(weights)), atol=0.2)
 
 

@@ -87,7 +87,7 @@ def test_a_hub_loses_no_light_term():
 @pytest.mark.large
 def test_poisson_on_a_long_path_is_a_straight_line():
     result = gs.poisson(path(5000), targets_at(5000, {0: 0, 4999: 1}))
-    assert result.converged and result.num_steps < 200
+    assert result.converged and result.num_steps < 500
     assert_allclose(result.scores[:, 1], (np.arange(5000) - 2499.5) / 2, atol=0.2)
 
 

@@ -24,6 +24,7 @@ from graphssl_jax._src.linalg.hints import DAMPED
 
 # A cluster whose weight to fixed nodes is this many times that to other clusters hides nothing.
 _GROUNDED = 4
+_NEGLIGIBLE = 100
 
 
 class Clusters(NamedTuple):
@@ -83,10 +84,13 @@ def find_clusters(graph: Graph, shift: Array, diagonal: Array, free: Array, num_
         live = jnp.where(take_or_zero(goes_on, ids), ids, size)
         heaviest = jax.ops.segment_max(reduce(live, to_others, "max"), live, size)
         partners = jax.ops.segment_min(_far_ends(reduce, live, take(heaviest, live)), live, size)
-        goes_on = partners < size
+        # So would one that hangs on those, and whose edges to the rest are far lighter. It ends, with all who chose it.
+        onward = jax.ops.segment_sum(reduce(live, to_others, "add"), live, size)
+        goes_on = (partners < size) & (outward + ground < _NEGLIGIBLE * onward)
         # Each tree ends in a pair that chose each other.
-        is_root = goes_on & (take(partners, partners) == own) & (own < partners)
+        is_root = goes_on & take(goes_on, partners) & (take(partners, partners) == own) & (own < partners)
         roots = flattened(jnp.where(goes_on & ~is_root, partners, own))
+        goes_on = take(is_root, roots)
         parents = jnp.where(goes_on, take(jnp.cumsum(is_root, dtype=jnp.int32) - 1, roots), size)
         coarser = jnp.where(ids < size, take(parents, ids), size)
         places, is_fine = jnp.where(own < count, start + own, none + 1), (start == 0) | (goes_on.sum() > num_cells)

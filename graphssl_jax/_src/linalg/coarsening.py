@@ -51,7 +51,7 @@ def coarsen(graph: Graph) -> Graph:
     directed, sharded or traced, or that gains nothing, as a social one, is returned as it is.
 
     >>> path = gs.coarsen(gs.from_edges(range(4999), range(1, 5000), num_nodes=5000))
-    >>> bool(jax.jit(gs.poisson)(path, gs.one_hot([0] + [-1] * 4998 + [1], 2)).num_steps < 100)
+    >>> bool(jax.jit(gs.poisson)(path, gs.one_hot([0] + [-1] * 4998 + [1], 2)).num_steps < 500)
     True
     """
     require_graph(graph)

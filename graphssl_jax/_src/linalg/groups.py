@@ -17,7 +17,7 @@ JITTER = 0.3
 _LOOSE = 0.01
 # Levels pay where two joins leave few edges, as in a mesh. In a social graph, the cells do as well alone.
 _MIN_WIDE_NODES, _MIN_SHRINKAGE, _MAX_WIDE_DEGREE = 4096, 4, 20
-_MAX_CELLS_BELOW_LEVELS = 512
+_CELLS_BELOW_LEVELS = 512
 NONE = np.int32(2**31 - 1)
 
 
@@ -54,7 +54,7 @@ def group(size: int, edges: Edges, num_cells: int) -> Grouping:
         is_loose = np.maximum(cuts, lightest) < _LOOSE * volumes
         if len(joins) == 2 and may_be_wide:
             is_wide = len(edges.weights) <= min(num_edges / _MIN_SHRINKAGE, size * _MAX_WIDE_DEGREE / 2)
-            num_cells = min(num_cells, _MAX_CELLS_BELOW_LEVELS) if is_wide else num_cells
+            num_cells = _CELLS_BELOW_LEVELS if is_wide else num_cells
         if (is_wide and len(joins) >= start + 2 and size > 3 * num_cells) or 2 * is_loose.sum() > size:
             levels.append(_in_one(joins[start:]))
             start, volumes, is_loose = len(joins), cuts, np.zeros(size, bool)

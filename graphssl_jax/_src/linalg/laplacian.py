@@ -213,6 +213,7 @@ def _with_derivatives(
 ) -> Solution:
     system, (graph, shift, solver) = System(graph, shift), lax.stop_gradient((graph, shift, solver))
     frozen, rows, known = System(graph, shift), free[:, None], 0 if fixed is None else fixed
+    solution = rounds.solve_in_rounds(frozen, *lax.stop_gradient((b, free, fixed, init)), solver)
 
     def solve_again(_: Any, rhs: Array, transposed: bool) -> Solution:
         # A cotangent is as large on a node of tiny degree as elsewhere, and would swamp the usual norm.
@@ -220,10 +221,13 @@ def _with_derivatives(
         matrix = System(graph, shift, True) if transposed and graph.directed else frozen
         b_error = 0.0 if transposed else jnp.finfo(b.dtype).eps * rounds.error_goal(solver, b.dtype) / _ROUGH_GOAL
         x, _, report = rounds.repaired(matrix, inside, free, jnp.zeros_like(rhs), inside, None, again, b_error=b_error)
+        if transposed and not graph.directed:
+            is_resolved = frozen.resolves_gaps(solution.value, x, rhs, free)
+            report = dataclasses.replace(report, converged=report.converged & is_resolved)
         return dataclasses.replace(report, value=jnp.where(rows, x, rhs))
 
     return with_implicit_derivatives(
-        lambda: rounds.solve_in_rounds(frozen, *lax.stop_gradient((b, free, fixed, init)), solver),
+        lambda: solution,
         lambda x: jnp.where(rows, system.matvec(jnp.where(rows, x, known)) - b, x - known),
         b,
         solve_again,

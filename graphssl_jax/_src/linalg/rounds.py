@@ -81,7 +81,7 @@ def solve_in_rounds(
     zeros, zero, true = jnp.zeros_like(b), jnp.zeros((), b.dtype), jnp.array(True)
     known = zeros if fixed is None else fixed
     rhs = jnp.where(free[:, None], b if fixed is None else b - system.matvec(fixed), 0)
-    if (hints := hints_of(system.graph)).is_trial or not hints.needs_faint_rows:
+    if (hints := hints_of(system.graph)).is_trial or (hints.kind == "mild" and not hints.needs_faint_rows):
         x, errors, report = repaired(system, b, free, known, rhs, init, solver)
         sizes = jnp.where(free, jnp.abs(x).max(axis=1), 0)
         is_whole = not hints.needs_faint_rows or ~any_true(free & _is_faint(sizes, errors) & (errors.max() > 0))
@@ -125,11 +125,16 @@ def repaired(
         _, errors, excess = judged(system, helper, b, free, fixed + step.value, goal)
         return fixed + step.value, errors, dataclasses.replace(step, converged=step.converged & (excess <= 1))
 
+    # The solver's norm is blind to a row this light, so a repair takes a Jacobi step there.
+    diagonal = jnp.where(free, system.diagonal, 0)[:, None]
+    is_light = (diagonal > 0) & (diagonal < jnp.finfo(b.dtype).eps ** 2 * diagonal.max())
+
     def repair(state: _Repair) -> _Repair:
         is_first, steps_left = state.count == 0, max_steps - state.report.num_steps
         limit = jnp.where(is_first, jnp.minimum(helper.patience, steps_left), steps_left)
-        step = solve(state.residual, is_first, tol=state.tol, max_steps=limit)
-        x = state.x + jnp.where(rows, step.value, 0)
+        is_skipped = is_light & ~is_first
+        step = solve(jnp.where(is_skipped, 0, state.residual), is_first, tol=state.tol, max_steps=limit)
+        x = state.x + jnp.where(rows, step.value, 0) + jnp.where(is_skipped, state.residual / diagonal, 0)
         residual, errors, excess = judged(system, helper, b, free, x, goal, 0.0 if b_error is None else b_error)
         has_converged = (excess <= 1) & step.converged
         excess_before = _excess(state.errors, state.x, goal)

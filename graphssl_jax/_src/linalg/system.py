@@ -21,6 +21,8 @@ from graphssl_jax._src.linalg.solvers import Solver
 _PATIENCE, _COARSE_PATIENCE = 300, 1500
 # Jacobi steps in a directed graph's preconditioner. An even number would be blind to a swing between two sides.
 _SWEEPS = 7
+_MAX_NOISE = 1e-2
+_ERROR_PER_STEP = 10  # of Jacobi's
 # A smaller graph is solved in less time than finding its cells takes, in the program.
 _MIN_NODES_FOR_CELLS = 2048
 
@@ -81,6 +83,27 @@ class System:
         sums = self._reduce(x, parts, "add")
         return (b - sums[:, :width]) - sums[:, width:] - shift[:, None] * x
 
+    def resolves_gaps(self, x: Array, adjoint: Array, rhs: Array, free: Array) -> Array:
+        """Whether the weights' gradients, which are products of the two's gaps, stand above the adjoint's errors.
+
+        Behind a weak link the adjoint may have so large an offset that its gaps are lost, there or elsewhere.
+        """
+        width, left = (
+            x.shape[1],
+            jnp.where(free[:, None], safe_divide(rhs - self.matvec(adjoint), self.diagonal[:, None]), 0),
+        )
+        errors = jnp.maximum(jnp.finfo(x.dtype).eps * jnp.abs(adjoint), _ERROR_PER_STEP * jnp.abs(left))
+
+        def flow_and_gradient(weight: Array, own: Array, other: Array) -> Array:
+            flow, gap = weight * (own - other)[..., :width], (own - other)[..., width:]
+            return jnp.abs(jnp.concatenate([flow, flow * gap], axis=-1))
+
+        flows, gradients = jnp.split(
+            self._reduce(jnp.concatenate([x, adjoint], axis=1), flow_and_gradient, "max"), 2, 1
+        )
+        floor = _MAX_NOISE * jnp.abs(x).max() * jnp.abs(rhs).max()
+        return (flows * errors).max() <= _MAX_NOISE / 2 * jnp.maximum(gradients.max(), floor)
+
     def helper(self, free: Array) -> Helper:
         inverse = jnp.where(free, safe_divide(1.0, self.diagonal), 0)[:, None]
         return (self._directed_helper if self.graph.directed else self._undirected_helper)(free, inverse)
@@ -113,10 +136,12 @@ class System:
 
         def estimate(residual: Array, b_error: Array) -> Array:
             # What the sums over a cluster may have lost does not cancel.
-            doubt = (jnp.finfo(residual.dtype).eps * jnp.abs(residual) + jnp.abs(b_error)).min(axis=1, keepdims=True)
-            errors = clusters.errors(jnp.concatenate([residual, doubt], axis=1), graph.mesh)
+            doubt = jnp.finfo(residual.dtype).eps / 2 * jnp.abs(residual) + jnp.abs(b_error)
+            errors, hidden = jnp.split(
+                clusters.errors(jnp.concatenate([residual, doubt], axis=1), graph.mesh), 2, axis=1
+            )
             smooth = 0 if given is None else jnp.abs(coarse(residual))
-            return jnp.abs(inverse * residual + errors[:, :-1]) + errors[:, -1:] + smooth
+            return jnp.abs(inverse * residual + errors) + hidden + smooth
 
         return Helper(precondition, estimate, tuned, _COARSE_PATIENCE if num_cells else _PATIENCE)
 

@@ -29,6 +29,8 @@ from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.propagation.result import Propagation, from_solution
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 
+_OUTLIER = 2**10
+
 
 def poisson(
     graph: Graph,
@@ -66,7 +68,7 @@ def solve_poisson(graph: Graph, solver: Solver, targets: Array, mask: Any = None
 
 
 def promises(solver: Solver) -> dict[str, Any]:
-    # The scores are differences from a mean, so a faint potential means nothing.
+    # The scores are differences from a mean, so a faint potential means nothing, unless a weak link made it so.
     return {"is_anchored": not solver._is_unrolled, "needs_faint_rows": False}
 
 
@@ -83,8 +85,8 @@ def _poisson(graph: Graph, solver: Solver, targets: Array, mask: Array | None, i
     free = reached_nodes(roots, labelled & differs)
     # B times the number of labels. Whole numbers sum to exactly zero, where rounding would leak across a weak link.
     source = jnp.where((labelled & free)[:, None], counts * targets - totals, 0)
-    # Holding the heaviest node keeps the digits that an outlier would take from a plain mean.
-    held = component_argmax(roots, lax.stop_gradient(degree))
+    # The potential is most exact around the node that is held. So that is a source, unless all of them are outliers.
+    held = component_argmax(roots, lax.stop_gradient(degree) / jnp.where(labelled, 1, _OUTLIER))
     is_fixed = ~free if solver._is_unrolled else ~free | (held == jnp.arange(len(held)))
     if init is not None:
         init = counts * (init - map_columns(lambda x: take(x, held), init, graph.mesh))
