@@ -68,7 +68,7 @@ def pyamg() -> None:
 
 def steps() -> None:
     for family in (pixel_grid, plane):
-        sizes = 10_000, 100_000, 1_000_000
+        sizes = 10_000, 90_000, 1_000_000
         results = [gs.harmonic(family(size), gs.one_hot(forty_labels(size), 4)) for size in sizes]
         report(
             f"steps, {family.__name__}", *(f"{size:,}: {r.num_steps}" for size, r in zip(sizes, results, strict=True))
