@@ -5,6 +5,7 @@ import inspect
 import pathlib
 
 import graphssl_jax as gs
+import graphssl_jax.datasets
 import graphssl_jax.linen
 import graphssl_jax.sklearn
 
@@ -24,6 +25,7 @@ autodoc_default_options = {"members": True, "exclude-members": "name, parent, sc
 
 TITLES = {
     "auto": "One call",
+    "frames": "Data frames",
     "io": "Files",
     "graph": "Graphs and their products",
     "neighbors": "Graphs from points",
@@ -59,11 +61,11 @@ def setup(app):
     app.connect("autodoc-process-signature", hide_constructor)
 
 
-SETTINGS = (gs.ConjugateGradient, gs.Iteration, gs.ClosedForm, gs.Propagation, gs.Solution)
+SETTINGS = (gs.ConjugateGradient, gs.Iteration, gs.ClosedForm, gs.Propagation, gs.Solution, gs.WholeMethod)
 FOLDERS = {
     alias.name: node.module.split(".")[1]
     for node in ast.parse(pathlib.Path(gs.__file__).with_suffix(".pyi").read_text("utf-8")).body
-    if isinstance(node, ast.ImportFrom)
+    if isinstance(node, ast.ImportFrom) and node.module
     for alias in node.names
 }
 by_folder = {folder: [] for folder in TITLES}
@@ -71,5 +73,6 @@ for public in gs.__all__:
     by_folder[FOLDERS[public]].append(public)
 for folder, title in TITLES.items():
     write_page(folder, title, gs, by_folder[folder])
+write_page("datasets", "Benchmarks and splits", gs.datasets, set(gs.datasets.__all__) - {"NAMES"})
 write_page("linen", "Flax modules", gs.linen, gs.linen.__all__)
 write_page("sklearn", "scikit-learn estimators", gs.sklearn, gs.sklearn.__all__)

@@ -7,3 +7,6 @@ from graphssl_jax._src.base import stored as _stored  # noqa: F401 (lets old pic
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+
+
+__all__ = [name for name in __all__ if name != "datasets"]

@@ -1,6 +1,10 @@
 # The public names. `__init__.py` reads this list, and imports each name when it is first used.
 
+from . import datasets as datasets
 from ._src.auto.classify import Classification, classify
+from ._src.auto.dataset import Dataset
+from ._src.auto.evaluate import WholeMethod, evaluate
+from ._src.auto.evaluation import Evaluation
 from ._src.embedding.dngr import SurfingPPMI, dngr, surfing_ppmi
 from ._src.embedding.eigenmaps import laplacian_eigenmaps
 from ._src.embedding.hope import hope
@@ -10,6 +14,7 @@ from ._src.embedding.netmf import netmf
 from ._src.embedding.result import Embedding
 from ._src.embedding.sdne import sdne
 from ._src.embedding.skip_gram import deepwalk, node2vec
+from ._src.frames.preparation import Preparation, preparation
 from ._src.gnn.aggregators import (
     aggregate_attention,
     aggregate_max,
@@ -39,7 +44,8 @@ from ._src.graph.operators import (
     transition,
 )
 from ._src.graph.sharding import shard
-from ._src.io.dataset import Dataset, read_dataset
+from ._src.io.dataset import read_dataset
+from ._src.io.pyg import from_pyg
 from ._src.io.writing import write_graph, write_labels, write_vectors
 from ._src.linalg.coarsening import coarsen
 from ._src.linalg.conjugate_gradient import ConjugateGradient
@@ -112,6 +118,7 @@ __all__ = [
     "EdgeSampler",
     "Eigenpairs",
     "Embedding",
+    "Evaluation",
     "Fit",
     "Graph",
     "HuffmanTree",
@@ -125,6 +132,7 @@ __all__ = [
     "Operator",
     "Pairs",
     "Planetoid",
+    "Preparation",
     "Propagation",
     "PseudoLabels",
     "SingularTriplets",
@@ -134,6 +142,7 @@ __all__ = [
     "SurfingPPMI",
     "TrainState",
     "WalkSampler",
+    "WholeMethod",
     "add_self_loops",
     "adjacency",
     "aggregate_attention",
@@ -166,6 +175,7 @@ __all__ = [
     "edge_sampler",
     "episode_logits",
     "estimate_recall",
+    "evaluate",
     "extend_scores",
     "find_edges",
     "fit",
@@ -174,6 +184,7 @@ __all__ = [
     "from_edges",
     "from_jraph",
     "from_networkx",
+    "from_pyg",
     "from_scipy",
     "gat_layer",
     "gaussian_kernel",
@@ -216,6 +227,7 @@ __all__ = [
     "poisson",
     "poisson_mbo",
     "predict",
+    "preparation",
     "probabilities",
     "propagate_in_blocks",
     "pseudo_labels",

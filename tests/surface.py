@@ -13,7 +13,7 @@ from graphssl_jax._src.cli.arguments import parser
 
 PINNED = pathlib.Path(__file__).with_suffix(".txt")
 # Users make these. The other classes of `graphssl_jax` are results, whose constructors are not public.
-CONSTRUCTED = (gs.ClosedForm, gs.ConjugateGradient, gs.Iteration, gs.Propagation, gs.Solution)
+CONSTRUCTED = (gs.ClosedForm, gs.ConjugateGradient, gs.Iteration, gs.Propagation, gs.Solution, gs.WholeMethod)
 OPERATIONS = ("__call__", "__matmul__", "__add__", "__sub__", "__mul__", "__truediv__", "__neg__")
 FLAX_FIELDS = {"parent", "name"}
 
@@ -51,9 +51,11 @@ def members(name, cls):
 
 
 def names():
-    for prefix, module in (("", gs), ("linen.", gs.linen), ("sklearn.", gs.sklearn)):
+    for prefix, module in (("", gs), ("datasets.", gs.datasets), ("linen.", gs.linen), ("sklearn.", gs.sklearn)):
         for name in module.__all__:
-            value = getattr(module, name)
+            if not callable(value := getattr(module, name)):
+                yield prefix + name
+                continue
             if inspect.isclass(value):
                 yield from members(prefix + name, value)
             if not inspect.isclass(value) or module is not gs or value in CONSTRUCTED:
@@ -79,10 +81,13 @@ def pinned():
 
 
 def missing():
-    """Returns the pinned facts that no longer hold. A call still works if its last keyword has become optional."""
+    """Returns the pinned facts that no longer hold. A call still works if what it had to give has become optional."""
     facts = current()
 
     def became_optional(line):
+        if needs := re.fullmatch(r"(.* needs )\[(.*)\]", line):
+            (now,) = [fact for fact in facts if fact.startswith(needs[1])] or [f"{needs[1]}[gone]"]
+            return set(now.removeprefix(needs[1]).strip("[]").split()) <= set(needs[2].split())
         call = re.fullmatch(r"(\S+)\((.*), (\w+)=\)", line)
         return call and {f"{call[1]}({call[2]})", f"{call[1]} {call[3]}=None"} <= facts
 

@@ -151,7 +151,7 @@ def judge(name, seed):
     second, best = np.sort(truth, axis=1)[:, -2:].T
     sizes = np.abs(truth).max(axis=1)
     # Poisson's scores are differences from a mean, and so are only as exact as that is.
-    typical = np.average(sizes, weights=np.asarray(gs.degrees(graph), float)) * (name == "poisson")
+    typical = np.average(sizes, weights=np.asarray(gs.degrees(graph), float) + 1e-300) * (name == "poisson")
     is_clear = best - second > TIE * np.maximum(sizes, 1e-2 * typical)
 
     def verdict(scores, converged):

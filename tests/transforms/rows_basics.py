@@ -24,11 +24,14 @@ from tests.transforms.cases import (
 
 UNTRACEABLE = {
     "classify",
+    "evaluate",
     "from_networkx",
+    "from_pyg",
     "from_scipy",
     "huffman_tree",
     "layerwise_inference",
     "planetoid",
+    "preparation",
     "sparse_features",
     "to_networkx",
     "to_scipy",

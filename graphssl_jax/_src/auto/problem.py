@@ -9,7 +9,6 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.editing import symmetrize
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
@@ -72,14 +71,13 @@ def _warn_of_mixed_units(x: np.ndarray) -> None:
     if ratio > _MAX_SPREAD:
         warnings.warn(
             f"Feature {spreads.argmax()} varies {ratio:,.0f} times as much as a typical one, so it all but decides "
-            "which points are neighbours. If the columns have different units, divide each by its standard deviation.",
+            "which points are neighbours. If the columns have different units, divide each by its standard deviation, "
+            "or pass a data frame.",
             stacklevel=2,
         )
 
 
 def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation_labels: ArrayLike | None) -> Problem:
-    if not checks.is_concrete(labels, features, validation_labels):
-        raise TypeError("classify cannot be traced. Call it outside jit and vmap.")
     if graph is None and features is None:
         raise ValueError("classify needs graph=, features=, or both.")
     if graph is not None:

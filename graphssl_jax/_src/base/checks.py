@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from graphssl_jax._src.base import frames
 from graphssl_jax._src.base.mesh import as_automatic, spans_processes
 from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.base.xla import is_under_jit
@@ -43,6 +44,8 @@ def as_array(value: ArrayLike) -> Any:
     """Returns an array without moving it to a device, which would narrow 64-bit values."""
     if isinstance(value, jax.Array):
         return as_automatic(value)
+    if frames.is_frame(value) and (numbers := frames.as_numbers(frames.columns_of(value))) is not None:
+        return numbers
     return np.asarray(value) if isinstance(value, np.ndarray) or is_concrete(value) else jnp.asarray(value)
 
 
@@ -125,6 +128,7 @@ def as_float(name: str, value: ArrayLike, shape: Shape | None = None, meaning: s
         dtype = jax.dtypes.canonicalize_dtype(float)
     else:
         hint = " Convert a sparse matrix with .toarray()." if hasattr(value, "toarray") else ""
+        hint = " Turn mixed columns into numbers with gs.preparation." if frames.is_frame(value) else hint
         raise ValueError(f"{name} has dtype {array.dtype}, but must be an array of real numbers.{hint}")
     require_shape(name, array, shape, meaning)
     return to_device(array, dtype)

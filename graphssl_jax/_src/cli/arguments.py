@@ -1,6 +1,8 @@
 """The command line's arguments. Nothing here loads JAX, so that help and mistakes come at once."""
 
 import argparse
+import ast
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -9,14 +11,19 @@ from graphssl_jax._src.auto import names
 
 FILES = {
     "edges": "an edge list or an adjacency matrix",
-    "features": "a table or a matrix with a row for each node",
+    "features": "a table or a matrix with a row for each node; without --labels, it holds the classes too",
     "labels": "a table of nodes and their classes",
 }
 
 
 def require_sense(options: argparse.Namespace) -> None:
-    if options.edges is None and options.features is None:
-        raise ValueError("give --edges, --features, or both.")
+    if getattr(options, "dataset", None):
+        if any(getattr(options, kind) for kind in FILES):
+            raise ValueError("give --dataset or your own files, but not both.")
+    elif options.edges is None and options.features is None:
+        raise ValueError(f"give {'--dataset, or ' * (options.command == 'evaluate')}--edges, --features, or both.")
+    elif options.command != "embed" and not (options.labels or options.features or options.label_column):
+        raise ValueError("give --labels or, if a graph's file holds them, --label-column.")
     if options.out == "-":
         raise ValueError("--out is -, but the output needs the name of a file.")
 
@@ -44,12 +51,36 @@ def parser() -> argparse.ArgumentParser:
     classify = commands.add_parser("classify", help=text, description=text, allow_abbrev=False)
     classify.set_defaults(command="classify", directed=False)
     for kind, text in FILES.items():
-        classify.add_argument(f"--{kind}", metavar="FILE", required=kind == "labels", help=text)
-    classify.add_argument("--out", metavar="FILE", required=True, help="a CSV of node, label and confidence")
+        classify.add_argument(f"--{kind}", metavar="FILE", help=text)
+    classify.add_argument(
+        "--out", metavar="FILE", required=True, help="a .csv, .tsv or .parquet of node, label and confidence"
+    )
     _add_method(classify, ["auto", *names.ALL])
-    reading = _add_reading_options(classify, list(FILES))
-    reading.add_argument("--label-column", metavar="NAME", help="the column of classes")
-    reading.add_argument("--unlabeled", metavar="TEXT", help="a text that means no label, such as -1")
+    _add_reading_options(classify, list(FILES))
+
+    text = "score methods over splits and seeds, on a benchmark or on your files"
+    evaluate = commands.add_parser("evaluate", help=text, description=text, allow_abbrev=False)
+    evaluate.set_defaults(command="evaluate", directed=False)
+    evaluate.add_argument("--dataset", metavar="NAME", help="a public benchmark, such as cora")
+    for kind, text in FILES.items():
+        evaluate.add_argument(f"--{kind}", metavar="FILE", help=text)
+    evaluate.add_argument(
+        "--methods",
+        metavar="NAME",
+        nargs="+",
+        choices=["auto", *names.ALL],
+        default=["auto"],
+        help="those of classify; default: auto",
+    )
+    count, split = _whole_number(1, 10**6), evaluate.add_mutually_exclusive_group()
+    split.add_argument("--per-class", metavar="N", type=count, help="train on so many labels of each class")
+    split.add_argument("--share", metavar="X", type=float, help="train on this share of the labels, such as 0.1")
+    split.add_argument("--folds", metavar="N", type=count, help="default: a benchmark's own splits, or else 5 folds")
+    evaluate.add_argument("--splits", metavar="N", type=count, help="the most splits to use; default: all, or 10 draws")
+    evaluate.add_argument("--seeds", metavar="N", type=count, default=1, help="the runs on each split; default: 1")
+    evaluate.add_argument("--out", metavar="FILE", help="also write the table, as .md, .tex, .csv, .tsv or .parquet")
+    _add_running_options(evaluate)
+    _add_reading_options(evaluate, list(FILES))
 
     text = "give every node a vector"
     embed = commands.add_parser("embed", help=text, description=text, allow_abbrev=False)
@@ -68,11 +99,26 @@ def parser() -> argparse.ArgumentParser:
 def _add_method(parser: argparse.ArgumentParser, methods: Sequence[str]) -> None:
     text = f"{methods[0]} (the default), {', '.join(methods[1:])}"
     parser.add_argument("--method", metavar="NAME", choices=methods, default=methods[0], help=text)
+    _add_running_options(parser)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    if not (name.replace("-", "_").isidentifier() and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as alpha=0.99")
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        value = ast.literal_eval(value.title() if value.lower() in ("true", "false", "none") else value)
+    return name.replace("-", "_"), value
+
+
+def _add_running_options(parser: argparse.ArgumentParser) -> None:
+    text = "an option of the method, such as alpha=0.99; may be repeated"
+    parser.add_argument("--set", metavar="NAME=VALUE", type=_setting, action="append", default=[], help=text)
     parser.add_argument("--seed", metavar="N", type=_whole_number(0, 2**32 - 1), default=0, help="default: 0")
     parser.add_argument("--no-cache", action="store_true", help="neither keep compiled programs nor use kept ones")
 
 
-def _add_reading_options(parser: argparse.ArgumentParser, kinds: list[str]) -> Any:
+def _add_reading_options(parser: argparse.ArgumentParser, kinds: list[str]) -> None:
     group, switch = parser.add_argument_group("for files that need a hint"), argparse.BooleanOptionalAction
     group.add_argument("--header", action=switch, help="whether the tables start with a header")
     for kind in kinds:
@@ -80,4 +126,7 @@ def _add_reading_options(parser: argparse.ArgumentParser, kinds: list[str]) -> A
     group.add_argument("--named-rows", action=switch, help="whether the features' first column names the nodes")
     group.add_argument("--encoding", metavar="NAME", default="utf-8", help="such as cp1252 or utf-16; default: utf-8")
     group.add_argument("--weight-column", metavar="NAME", help="the column of edge weights")
-    return group
+    group.add_argument("--count-from", type=int, choices=[0, 1], help="the number of a matrix's first row; default: 0")
+    if "labels" in kinds:
+        group.add_argument("--label-column", metavar="NAME", help="the column of classes, or its position from 1")
+        group.add_argument("--unlabeled", metavar="TEXT", help="a text that means no label, such as -1")

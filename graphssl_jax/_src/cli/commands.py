@@ -9,23 +9,33 @@ import jax
 import numpy as np
 
 import graphssl_jax as gs
+from graphssl_jax._src.auto.dataset import Dataset
 from graphssl_jax._src.auto.problem import as_problem
+from graphssl_jax._src.base.frames import is_frame
 from graphssl_jax._src.cli.arguments import FILES
 from graphssl_jax._src.cli.messages import say
 from graphssl_jax._src.io import writing
-from graphssl_jax._src.io.dataset import Dataset, read_dataset
-from graphssl_jax._src.io.output import format_of, names_path, require_writable
+from graphssl_jax._src.io.dataset import read_dataset
+from graphssl_jax._src.io.output import format_of, names_path, require_writable, whole_file
 from graphssl_jax._src.io.source import counted, shown
+
+_TABLE_FORMATS = (".md", ".tex", ".csv", ".tsv", ".parquet")
 
 
 def classify(options: argparse.Namespace) -> None:
     data = _read(options, writing.LABEL_FORMATS)
     assert data.labels is not None and data.classes is not None
     if (data.labels >= 0).all():
-        say(f"warning: {options.labels}: every node has a label already, so the output only repeats them.")
+        say(
+            f"warning: {options.labels or options.features or options.edges}: every node has a label already, so the output only repeats them."
+        )
     say(f"Classifying {counted(len(data.nodes), 'node')} by {options.method}...")
     inputs = {"graph": data.graph, "features": data.features, "has_features": data.has_features}
-    result = gs.classify(jax.random.key(options.seed), data.labels, **inputs, method=options.method)
+    result = gs.classify(
+        jax.random.key(options.seed), data.labels, **inputs, method=options.method, **dict(options.set)
+    )
+    for line in str(result.preparation or "").splitlines():
+        say(f"  {line}")
     if options.method == "auto":
         scores = ", ".join(f"{name} {score:.1%}" for name, score in result.candidates.items())
         reason = f"Accuracy on held-out labels: {scores}" if scores else "There are too few labels to compare methods"
@@ -33,7 +43,7 @@ def classify(options: argparse.Namespace) -> None:
     given, unreached = int((data.labels >= 0).sum()), int((np.asarray(result.labels) < 0).sum())
     predicted = len(data.nodes) - given - unreached
     say(f"{counted(given, 'label')} given, {predicted:,} predicted, {counted(unreached, 'node')} out of reach.")
-    writing.write_labels(options.out, result, nodes=data.nodes, classes=data.classes)
+    writing.write_labels(options.out, result, dataset=data)
 
 
 def embed(options: argparse.Namespace) -> None:
@@ -44,19 +54,51 @@ def embed(options: argparse.Namespace) -> None:
             say(f"word2vec text has no spaces in names, so {shown(changed[0])} becomes {shown(changed[1])}.")
     say(f"Embedding {counted(len(data.nodes), 'node')} in {counted(options.dim, 'dimension')} by {options.method}...")
     # Without edges, this is the graph that `classify` makes of the points.
-    graph = as_problem(np.zeros(len(data.nodes), np.int32), data.graph, data.features, None).graph()
-    embedding = getattr(gs, options.method)(jax.random.key(options.seed), graph, dim=options.dim)
+    points = gs.preparation(data.features)(data.features) if is_frame(data.features) else data.features
+    graph = as_problem(np.zeros(len(data.nodes), np.int32), data.graph, points, None).graph()
+    embedding = getattr(gs, options.method)(
+        jax.random.key(options.seed), graph, **{"dim": options.dim, **dict(options.set)}
+    )
     writing.write_vectors(options.out, embedding.vectors, nodes=data.nodes)
     if os.path.exists(names_path(options.out)):
         say(f"The name of each row is in {names_path(options.out)}.")
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    data = _read(options, _TABLE_FORMATS)
+    key, count = jax.random.key(options.seed), options.splits or 10
+    if options.per_class:
+        splits = gs.datasets.splits_per_class(key, data.labels, options.per_class, num_splits=count)
+    elif options.share is not None:
+        splits = gs.datasets.splits_by_share(key, data.labels, options.share, num_splits=count)
+    elif options.folds or not data.splits:
+        splits = gs.datasets.stratified_folds(key, data.labels, options.folds or 5)[: options.splits]
+    else:
+        splits = data.splits[: options.splits]
+    say(
+        f"Evaluating on {counted(len(splits), 'split')}, with {counted(options.seeds, 'seed')} each. The first is {splits[0]}."
+    )
+    methods = [{"method": name, **dict(options.set)} for name in options.methods]
+    result = gs.evaluate(key, data, methods, splits=splits, num_seeds=options.seeds)
+    print(result, flush=True)
+    if options.out and (suffix := format_of(options.out, _TABLE_FORMATS)) in (".md", ".tex"):
+        with whole_file(options.out, text=True) as file:
+            file.write(result.to_markdown() if suffix == ".md" else result.to_latex())
+    elif options.out:
+        writing.write_table(options.out, result.to_frame("pyarrow").to_pydict())
 
 
 def _read(options: argparse.Namespace, formats: Sequence[str]) -> Dataset:
     """Checks where the output goes, and only then reads the input."""
     inputs = [path for kind in FILES if (path := getattr(options, kind, None)) is not None]
     protected = [*inputs, *map(names_path, inputs)]
-    require_writable(options.out, protected)
-    format_of(options.out, formats)
+    if options.out is not None:
+        require_writable(options.out, protected)
+        format_of(options.out, formats)
+    if getattr(options, "dataset", None):
+        data = gs.datasets.load(options.dataset)
+        say(f"{data.summary}. Please cite: {data.citation}")
+        return data
     if options.command == "embed":
         require_writable(names_path(options.out), protected)
     for path in inputs:
@@ -66,6 +108,8 @@ def _read(options: argparse.Namespace, formats: Sequence[str]) -> Dataset:
     }
     for name in (f"{kind}_header" for kind in FILES):
         keywords[name] = options.header if keywords.get(name) is None else keywords[name]
+    if options.command != "embed" and options.labels is None:
+        keywords |= {"table": options.features, "features": None} if options.features else {"labels": options.edges}
     say(f"Reading {', '.join(inputs)}...")
     data = read_dataset(**keywords)
     for line in data.summary.splitlines():

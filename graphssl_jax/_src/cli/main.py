@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             process.leave_interrupted()
         say("Interrupted.")
         return 130
-    say(f"Wrote {options.out} after {time.monotonic() - start:.1f} s.")
+    say(f"{f'Wrote {options.out}' if options.out else 'Done'} after {time.monotonic() - start:.1f} s.")
     return 0
 
 
@@ -47,3 +47,7 @@ def _run(options: argparse.Namespace) -> None:
             getattr(commands, options.command)(options)
         except (gs.NonFiniteLossError, jax.errors.JaxRuntimeError) as error:
             raise ValueError(str(error)) from error
+        except TypeError as error:
+            if not options.set:
+                raise
+            raise ValueError(f"--set does not suit this method: {error}") from error

@@ -1,6 +1,7 @@
 """Conversions to and from Jraph and NetworkX."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
@@ -114,6 +115,10 @@ def from_networkx(graph: Any, *, weight: str | None = "weight", merge: Merge = "
     """
     ids = {node: i for i, node in enumerate(graph)}
     edges = list(graph.edges(data=True))
+    present = {name for _, _, attributes in edges for name in attributes}
+    if edges and weight not in (None, "weight", *present):
+        others = f"They have {', '.join(sorted(map(repr, present)))}" if present else "They have none"
+        warnings.warn(f"No edge has the attribute {weight!r}, so every weight is 1. {others}.", stacklevel=2)
     return from_edges(
         [ids[sender] for sender, _, _ in edges],
         [ids[receiver] for _, receiver, _ in edges],

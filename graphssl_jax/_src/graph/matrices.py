@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from graphssl_jax._src.base import checks
+from graphssl_jax._src.base import checks, frames
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.edges import from_edges
@@ -93,12 +93,14 @@ def from_dense(matrix: ArrayLike, *, directed: bool | None = None) -> Graph:
     `directed` out gives NaN weights.
 
     Args:
-        matrix: A.
+        matrix: A. In a frame, node i is row i, and its column is found by name. The rows are named by the index, or
+            by a first column beside the square.
         directed: Left out, the graph is undirected if the matrix is symmetric.
 
     >>> gs.from_dense([[0.0, 2.0], [2.0, 0.0]])
     Graph(num_nodes=2, num_edges=1, directed=False)
     """
+    matrix = _lined_up(matrix) if frames.is_frame(matrix) else matrix
     matrix = matrix if isinstance(matrix, np.ndarray) else checks.as_float("matrix", matrix)
     _require_square(matrix)
     if checks.is_concrete(matrix):
@@ -117,6 +119,26 @@ def from_dense(matrix: ArrayLike, *, directed: bool | None = None) -> Graph:
         symmetric = jnp.all(jnp.abs(matrix - matrix.T) <= _SYMMETRY_TOLERANCE * (matrix + matrix.T))
         matrix = matrix * jnp.where(symmetric, 1, jnp.nan)
     return all_pairs_graph(matrix, self_loops=True)
+
+
+def _lined_up(frame: Any) -> np.ndarray:
+    columns, index = frames.columns_of(frame), frames.index_of(frame)
+    names = None if index is None else list(map(str, index))
+    if frames.is_numbered(index) and len(columns) == len(frame) + 1:
+        names = list(map(str, frames.as_column(columns.pop(next(iter(columns)))).to_pylist()))
+    elif frames.is_numbered(index) and sorted(names or ()) != sorted(columns):
+        names = None
+    is_named = names is not None and list(columns) != list(map(str, range(len(columns))))
+    if names is not None and sorted(names) == sorted(columns):
+        columns = frames.in_order("matrix", columns, names)
+    elif is_named:
+        odd = min(set(names or ()) ^ set(columns), default="a repeated name")
+        raise ValueError(
+            f"The rows and the columns of matrix must name the same nodes, but {odd!r} is not once in each."
+        )
+    if (numbers := frames.as_numbers(columns)) is None:
+        raise ValueError("matrix has columns that are not numbers. For a list of edges, use from_edges.")
+    return numbers
 
 
 def all_pairs_graph(matrix: Array, *, self_loops: bool) -> Graph:

@@ -1,44 +1,10 @@
 """Reading a user's files."""
 
-import dataclasses
 from typing import Any
 
-import numpy as np
-
-from graphssl_jax._src.base.stored import public
+from graphssl_jax._src.auto.dataset import Dataset
 from graphssl_jax._src.graph.edges import Merge
-from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.io.source import Path
-
-
-@public
-@dataclasses.dataclass(frozen=True, repr=False)
-class Dataset:
-    """Edges, labels and features on one list of n nodes. What no file gave is `None`.
-
-    Attributes:
-        nodes: The name of each node, as typed. Whole numbers come first, by value, and then the rest, sorted.
-        summary: A line for each file, on what it held and how it was read.
-        graph: The edges, with their repeats merged.
-        num_repeats: How many repeats that was.
-        labels: `int32[n]`, places in `classes`, and -1 for none.
-        classes: The name of each class, as typed, and ordered like `nodes`.
-        features: `[n, d]`, a NumPy array, or a SciPy CSR array if the file was sparse.
-        has_features: `bool[n]`, false for a node without a row in the file. It gets the mean row, or
-            zeros if the features are sparse.
-    """
-
-    nodes: list[str]
-    summary: str
-    graph: Graph | None = None
-    num_repeats: int | None = None
-    labels: np.ndarray | None = None
-    classes: list[str] | None = None
-    features: Any = None
-    has_features: np.ndarray | None = None
-
-    def __repr__(self) -> str:
-        return f"Dataset({self.summary})"
 
 
 def read_dataset(
@@ -46,35 +12,40 @@ def read_dataset(
     edges: Path | None = None,
     labels: Path | None = None,
     features: Path | None = None,
+    table: Path | None = None,
     directed: bool | None = None,
     merge: Merge = "mean",
     edges_header: bool | None = None,
     labels_header: bool | None = None,
     features_header: bool | None = None,
     weight_column: str | None = None,
-    label_column: str | None = None,
+    label_column: str | int | None = None,
     unlabeled: str | None = None,
     named_rows: bool | None = None,
+    count_from: int | None = None,
     encoding: str = "utf-8",
 ) -> Dataset:
     """Reads any of a graph, its labels and its features, and lines them up by node name. Cannot be traced.
 
-    A file is a table (separated by commas, semicolons, tabs or spaces), `.npy`, SciPy's `.npz` or Matrix
-    Market, and may be gzipped. A faulty or ambiguous one raises a `ValueError` with its line and the cause.
+    A file is a table (text, Parquet or `.xlsx`), `.npy`, SciPy's `.npz`, Matrix Market, GraphML, GEXF, GML or Pajek,
+    and may be gzipped. A faulty or ambiguous one raises a `ValueError` with its line and the cause.
 
     Args:
         edges: Rows of a source, a target and perhaps a weight; or an adjacency matrix.
         labels: Rows of a node and its class, which is empty for none; or an array of integers.
-        features: Rows of numbers, each perhaps after its node's name; a matrix; or word2vec text.
+        features: Rows of numbers or of mixed columns, each perhaps after its node's name; a matrix; or word2vec text.
+        table: One table of mixed columns, in place of `features` and `labels`. One column holds the classes, and is
+            empty or "?" for none.
         directed: Left out, only Gephi's `Type` column or an asymmetric matrix makes the graph directed.
         merge: How the weights of a repeated edge combine, as in `from_edges`.
         edges_header: Whether the edges have a header. Left out, a row of usual column names is one.
         labels_header: Likewise.
         features_header: Likewise. Left out, a row of words is one.
         weight_column: The name of the column of weights, if it is not a usual one.
-        label_column: The name of the column of classes, if it is not the only usual one.
+        label_column: The name of the column of classes, or its position from 1 or from -1, if it is not plain.
         unlabeled: A text that means no label, such as "-1" or "?".
         named_rows: Whether a feature table starts with a column of node names, where that is not plain.
+        count_from: The number of the first row of a file that does not name its rows: 0, as if left out, or 1.
         encoding: Of the text files, such as "cp1252" or "utf-16".
 
     >>> import pathlib, tempfile
@@ -90,18 +61,24 @@ def read_dataset(
     from graphssl_jax._src.io.features import read_features
     from graphssl_jax._src.io.joining import join
     from graphssl_jax._src.io.labels import read_labels
+    from graphssl_jax._src.io.one_table import read_one_table
 
-    if edges is None and labels is None and features is None:
-        raise ValueError("read_dataset needs at least one of edges=, labels= and features=.")
-    edge_part = label_part = feature_part = None
+    if edges is None and labels is None and features is None and table is None:
+        raise ValueError("read_dataset needs at least one of edges=, labels=, features= and table=.")
+    if table is not None and not (labels is None and features is None):
+        raise ValueError("table holds the features and the labels, so give neither of those beside it.")
+    if count_from not in (None, 0, 1):
+        raise ValueError(f"count_from is {count_from!r}, but it must be 0 or 1.")
+    label_column = None if label_column is None else str(label_column)
+    shared: dict[str, Any] = {"label_column": label_column, "encoding": encoding}
+    for_features: dict[str, Any] = {"header": features_header, "named_rows": named_rows, **shared}
+    edge_part = label_part = feature_part = cells = None
     if labels is not None:
-        label_part = read_labels(
-            labels, header=labels_header, label_column=label_column, unlabeled=unlabeled, encoding=encoding
-        )
+        label_part = read_labels(labels, header=labels_header, unlabeled=unlabeled, **shared)
     if edges is not None:
         edge_part = read_edges(edges, header=edges_header, weight_column=weight_column, encoding=encoding)
-    if features is not None:
-        feature_part = read_features(
-            features, header=features_header, named_rows=named_rows, label_column=label_column, encoding=encoding
-        )
-    return Dataset(**join(edge_part, label_part, feature_part, directed, merge))
+    if table is not None:
+        feature_part, label_part, cells = read_one_table(table, unlabeled=unlabeled, **for_features)
+    elif features is not None:
+        feature_part = read_features(features, **for_features)
+    return Dataset(**join([edge_part, feature_part, label_part], directed, merge, count_from), _cells=cells)

@@ -1,5 +1,6 @@
 """Edge lists and adjacency matrices."""
 
+import dataclasses
 import re
 from typing import Any
 
@@ -10,13 +11,14 @@ import scipy.sparse
 
 from graphssl_jax._src.graph.matrices import resolve_directed
 from graphssl_jax._src.io import headers
+from graphssl_jax._src.io.conversion import as_text_table
 from graphssl_jax._src.io.layout import EDGES, find_layout, lines
 from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names
 from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate, is_blank
 from graphssl_jax._src.io.numbers import read_numbers
 from graphssl_jax._src.io.parts import Edges
 from graphssl_jax._src.io.source import Path, Source, counted, read_source, shown
-from graphssl_jax._src.io.table import Table, read_table
+from graphssl_jax._src.io.table import UNEQUAL_ROWS, Table, read_table
 
 
 def read_edges(
@@ -25,18 +27,43 @@ def read_edges(
     source = read_source(path)
     if (matrix := read_matrix(source)) is not None:
         return _from_matrix(source, matrix)
-    source = source.as_utf8(encoding)
+    source = as_text_table(source, encoding, of_edges=True, weight=weight_column)
+    if re.match(r"%+ *bip\b", next(lines(source), "")):
+        cause = "it is bipartite, so a number means one node in the first column and another in the second"
+        raise source.error(f"{cause}. Give the two sides different names, such as u1 and v1, and remove this line", 1)
     if re.fullmatch(r"\S+ \S+ \{('.*)?\}\s*", next(lines(source), "")):
         remedy = "Write the graph with its write_weighted_edgelist, or with data=False"
         raise source.error(f"the braces hold NetworkX's edge attributes, which are Python code. {remedy}", 1)
-    return _from_table(read_table(source, find_layout(source, EDGES, header)), weight_column)
+    table = read_table(source, find_layout(source, EDGES, header))
+    first_rows = [[str(column[row]) for column in table.columns] for row in range(min(len(table), 2))]
+    is_matrix = (
+        table.header and not headers.heads_edges(table.header) and headers.heads_matrix(table.header, first_rows)
+    )
+    return _from_square(table) if is_matrix else _from_table(table, weight_column)
+
+
+def _from_square(table: Table) -> Edges:
+    names = table.names(0, required="node")
+    table.refuse_repeats(names)
+    places = {name: place for place, name in enumerate(table.header[1:], 1)}
+    if len(names) != len(places) or not all(name in places for name in as_text(names).to_pylist()):
+        raise table.source.error("it looks like a matrix, but its rows and its columns do not name the same nodes")
+    filled = [pc.if_else(pc.equal(as_text(column), ""), "0", as_text(column)) for column in table.columns]
+    columns = [places[name] for name in as_text(names).to_pylist()]
+    matrix = read_numbers(dataclasses.replace(table, columns=filled), columns, "weight", "Correct it")
+    return _from_matrix(table.source, matrix, names)
 
 
 def _from_table(table: Table, weight_column: str | None) -> Edges:
     kind = table.find(frozenset(["type"]), "direction")
     start, end, weight = _find_columns(table, weight_column, kind)
-    cause = "{} stands alone, but an edge needs two nodes. Start a title with #"
+    cause = f"{{}} stands alone, but an edge needs two nodes. {UNEQUAL_ROWS}. Start a title with #"
     table.refuse(table.columns[end].is_null(), cause, table.columns[start])
+    if not table.header:
+        table.refuse(
+            pc.and_(table.columns[-1].is_null(), pc.not_equal(as_text(table.columns[end]), "")),
+            f"a cell is missing. {UNEQUAL_ROWS}",
+        )
     senders, receivers = table.names(start, required="source"), table.names(end)
     alone = senders[:0]
     if not pa.types.is_integer(receivers.type) and pc.any(is_alone := is_blank(receivers)).as_py():
@@ -76,6 +103,8 @@ def _from_table(table: Table, weight_column: str | None) -> Edges:
 
 def _find_columns(table: Table, weight_column: str | None, kind: int | None) -> tuple[int, int, int | None]:
     width = len(table.columns)
+    if width > 3 and not table.header:
+        table.refuse(table.columns[-1].is_null(), f"a cell is missing. {UNEQUAL_ROWS}")
     if width < 2 or (width > 3 and not table.header):
         raise table.source.error(
             f"it has {counted(width, 'column')}, but an edge list has a source, a target and perhaps a weight, "
@@ -98,11 +127,11 @@ def _find_columns(table: Table, weight_column: str | None, kind: int | None) -> 
     return start, end, weight
 
 
-def _from_matrix(source: Source, matrix: Any) -> Edges:
+def _from_matrix(source: Source, matrix: Any, given_names: Any = None) -> Edges:
     if matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]:
         require_entries(source, matrix, minimum=0, rule="a finite weight that is not negative")
         entries = scipy.sparse.coo_array(matrix.astype(np.float64))
-        names, is_numbered = row_names(source, matrix.shape[0])
+        names, is_numbered = row_names(source, matrix.shape[0]) if given_names is None else (given_names, False)
         is_directed = resolve_directed(entries.row, entries.col, entries.data, len(names), None)
         return Edges(
             source=source,

@@ -2,20 +2,23 @@
 
 import itertools
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from graphssl_jax._src.frames.spelling import NUMBER
 from graphssl_jax._src.io import headers
+from graphssl_jax._src.io.conversion import as_text_table
 from graphssl_jax._src.io.layout import FEATURES, Layout, find_layout, lines
 from graphssl_jax._src.io.matrices import read_matrix, require_entries, row_names
+from graphssl_jax._src.io.mixed import holds_words, typed_columns
 from graphssl_jax._src.io.names import as_column, as_text
 from graphssl_jax._src.io.numbers import read_numbers
 from graphssl_jax._src.io.parts import Features
 from graphssl_jax._src.io.source import Path, Source, option, read_source, shown
-from graphssl_jax._src.io.spreadsheet import NUMBER
 from graphssl_jax._src.io.table import Table, read_table
 
 _REMEDY = "Fill it in, or remove the row or the column"
@@ -33,7 +36,7 @@ def read_features(
         values = scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix
         description = f"a matrix, {'its rows numbered from 0' if is_numbered else 'with named rows'}"
         return Features(source=source, nodes=[nodes], values=values, is_numbered=is_numbered, description=description)
-    source = source.as_utf8(encoding)
+    source = as_text_table(source, encoding)
     label_names = headers.LABEL if label_column is None else headers.LABEL | {headers.plain(label_column)}
     return _from_word2vec(source) or _from_table(
         read_table(source, find_layout(source, FEATURES, header)), named_rows, label_names
@@ -46,7 +49,7 @@ def _from_word2vec(source: Source) -> Features | None:
         return None
     size, dim = map(int, sizes.groups())
     # With one dimension, only the number of lines tells the first from a row of two features.
-    if len(second.split()) != dim + 1 or (dim == 1 and source.data.strip().count(b"\n") != size):
+    if len(second.encode().split()) != dim + 1 or (dim == 1 and source.data.strip().count(b"\n") != size):
         return None
     table = read_table(source, Layout(" ", start=1, width=len(second.split(" ")), quoted=False))
     if len(table) != size:
@@ -70,8 +73,13 @@ def _from_table(table: Table, named_rows: bool | None, label_names: frozenset[st
     columns = [index for index in range(len(table.columns)) if index not in left_out]
     if not columns:
         raise table.source.error("it has no column of features", table.line(0))
-    values = read_numbers(table, columns, "feature", _REMEDY)
-    description = table.describe(nodes=node) + table.describe_unused(node, *columns)
+    # Among numbers alone, a word or a gap is more likely a slip.
+    is_mixed = table.header and any(holds_words(table.columns[index]) for index in columns)
+    values = typed_columns(table, columns) if is_mixed else read_numbers(table, columns, "feature", _REMEDY)
+    return as_features(table, node, values, table.describe(nodes=node) + table.describe_unused(node, *columns))
+
+
+def as_features(table: Table, node: int | None, values: Any, description: str) -> Features:
     if node is None:
         nodes, description = as_column(np.arange(len(table), dtype=np.int32)), f"{description}; rows numbered from 0"
     else:
@@ -94,7 +102,8 @@ def _starts_with_names(table: Table, label_names: frozenset[str]) -> bool:
     # One word among decimals is a faulty feature, and must not turn the others into names.
     is_number = pc.match_substring_regex(first, f"^{NUMBER}$")
     if table.header[:1] == [""] or pc.mean(is_number).as_py() <= 0.5:
-        return True
+        # Words that recur in most rows are a category.
+        return not table.header or not table.header[0] or 2 * len(pc.unique(first)) > len(table) or len(table) < 4
     if pc.mean(pc.ascii_is_decimal(first)).as_py() <= 0.5 or 2 * len(pc.unique(first)) <= len(table):
         return False
     if pa.types.is_integer(table.columns[0].type):

@@ -5,7 +5,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from graphssl_jax._src.io.spreadsheet import MISSING, is_number
+from graphssl_jax._src.frames.spelling import MISSING
+from graphssl_jax._src.io.spreadsheet import is_number
 
 
 def _spellings(stems: str, endings: Sequence[str]) -> frozenset[str]:
@@ -33,6 +34,13 @@ def find(header: Sequence[str], names: frozenset[str]) -> list[int]:
 
 def heads_edges(cells: Sequence[str]) -> bool:
     return bool(find(cells, SOURCE) and find(cells, TARGET))
+
+
+def heads_matrix(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """A matrix names the same nodes along its top and down its side. Three cells could be an edge."""
+    names, is_wide = set(cells[1:]), len(cells) > 3 or not cells[0]
+    is_square = len(names) == len(cells) - 1 > 1 and all(row[0] in names and len(row) == len(cells) for row in below)
+    return is_wide and is_square and len(below) > 1 and all(is_number(cell) or not cell for cell in below[0][1:])
 
 
 def heads_labels(cells: Sequence[str]) -> bool:

@@ -1,5 +1,7 @@
 """Puts the files of a data set on one list of nodes."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,18 +10,17 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from graphssl_jax._src.graph.edges import Merge, from_edges
+from graphssl_jax._src.io.matrices import is_matrix_market
 from graphssl_jax._src.io.names import as_text, look_alikes, number_names
 from graphssl_jax._src.io.parts import Edges, Features, Labels, Part
-from graphssl_jax._src.io.source import counted, shown
+from graphssl_jax._src.io.source import counted, option, shown
 
 _MAX_ODD_NAMES = 3
 
 
-def join(
-    edges: Edges | None, labels: Labels | None, features: Features | None, directed: bool | None, merge: Merge
-) -> dict[str, Any]:
-    """Returns the fields of a `Dataset`."""
-    parts: list[Part] = [part for part in (edges, features, labels) if part is not None]
+def join(given: Sequence[Part | None], directed: bool | None, merge: Merge, count_from: int | None) -> dict[str, Any]:
+    """Returns the fields of a `Dataset`, from its edges, features and labels."""
+    parts = [_counted_from(count_from, part) for part in given if part is not None]
     names, numbered = number_names([column for part in parts for column in part.nodes])
     places = iter(numbered)
     ids = [[next(places) for _ in part.nodes] for part in parts]
@@ -29,6 +30,8 @@ def join(
             mask[column] = True
     _require_shared_names(parts, masks, names)
     _warn_of_odd_names(parts, masks, names)
+    if count_from is None:
+        _warn_of_numbering(parts, masks)
 
     fields: dict[str, Any] = {"nodes": names.to_pylist()}
     summary = []
@@ -47,6 +50,24 @@ def join(
     return {**fields, "summary": "\n".join(summary)}
 
 
+def _counted_from(first: int | None, part: Part) -> Part:
+    if not (first and part.is_numbered):
+        return part
+    nodes = [pc.add(column, pa.scalar(first, column.type)) for column in part.nodes]
+    return dataclasses.replace(part, nodes=nodes, description=part.description.replace("from 0", f"from {first}"))
+
+
+def _warn_of_numbering(parts: list[Part], masks: np.ndarray) -> None:
+    """Matrix Market counts from 1 and we from 0, so another file that names no node 0 could mean either."""
+    matrices = [part for part in parts if part.is_numbered and is_matrix_market(part.source)]
+    for part, mask in zip(parts, masks, strict=True):
+        if matrices and not part.is_numbered and not mask[0]:
+            part.source.warn(
+                f"the rows of {matrices[0].source.path} are numbered from 0, so node 1 is its second row. If this "
+                f"file counts from 1, as that one does inside, pass {option('count_from', 1)}; if not, pass 0"
+            )
+
+
 def _add_graph(fields: dict[str, Any], edges: Edges, ids: list[np.ndarray], directed: bool | None, merge: Merge) -> str:
     directed = edges.is_directed if directed is None else directed
     merge = "mean" if edges.is_mirrored else merge
@@ -61,11 +82,15 @@ def _add_graph(fields: dict[str, Any], edges: Edges, ids: list[np.ndarray], dire
 
 def _add_features(fields: dict[str, Any], features: Features, ids: np.ndarray, mask: np.ndarray) -> str:
     values = features.values
-    if not np.array_equal(ids, np.arange(len(mask))):
+    if is_table := isinstance(values, pa.Table):
+        rows = np.zeros(len(mask), np.int64)
+        rows[ids] = np.arange(len(ids))
+        values = values.take(pa.array(rows, mask=~mask))
+    elif not np.array_equal(ids, np.arange(len(mask))):
         placing = (np.ones(len(ids), np.float32), (ids, np.arange(len(ids))))
         values = scipy.sparse.csr_array(placing, shape=(len(mask), len(ids))) @ values
     if not mask.all():
-        if not scipy.sparse.issparse(values):
+        if not (is_table or scipy.sparse.issparse(values)):
             # Zeros could lie far outside the data, and would then set every column's scale.
             values[~mask] = features.values.mean(axis=0, dtype=np.float64)
         missing = [fields["nodes"][node] for node in np.flatnonzero(~mask)[:7]]
@@ -99,10 +124,15 @@ def _require_shared_names(parts: list[Part], masks: np.ndarray, names: Any) -> N
             if other.is_numbered and len(outside := np.flatnonzero(mask & ~other_mask)):
                 name = names[outside[0]].as_py()
                 is_same = part.source.path == other.source.path
-                remedy = "Add a column named id" if is_same else "Number the nodes from 0, or name the rows"
+                remedy = (
+                    "Add a column named id"
+                    if is_same
+                    else f"Name the rows or, if the nodes count from 1, pass {option('count_from', 1)}"
+                )
+                first = int(pc.min(other.nodes[-1]).as_py())
                 raise part.source.error(
                     f"there is no node {shown(name)} in {other.source.path}, whose rows have no names and so are "
-                    f"the nodes 0 to {other_mask.sum() - 1:,}. {remedy}",
+                    f"the nodes {first} to {first + other_mask.sum() - 1:,}. {remedy}",
                     _line_of(part, name),
                 )
     for part, mask in zip(parts[1:], masks[1:], strict=True):

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphssl_jax._src.frames.spelling import MISSING
 from graphssl_jax._src.io import headers
+from graphssl_jax._src.io.conversion import as_text_table
 from graphssl_jax._src.io.layout import LABELS, find_layout
 from graphssl_jax._src.io.matrices import read_matrix, row_names
 from graphssl_jax._src.io.names import as_column, as_text, look_alikes, number_names
 from graphssl_jax._src.io.parts import Labels
 from graphssl_jax._src.io.source import Path, Source, counted, option, read_source, shown
-from graphssl_jax._src.io.spreadsheet import MISSING
 from graphssl_jax._src.io.table import Table, read_table
 
 _PLACEHOLDERS = MISSING | {"-1", "-1.0", "none", "unknown", "unlabeled", "unlabelled"}
@@ -25,17 +26,33 @@ def read_labels(
     placeholders = [] if unlabeled is None else [str(unlabeled)]
     if (array := read_matrix(source)) is not None:
         return _from_array(source, array, placeholders)
-    source = source.as_utf8(encoding)
+    source = as_text_table(source, encoding)
     table = read_table(source, find_layout(source, LABELS, header))
+    if len(table.header) == 1 and headers.find(table.header, headers.LABEL):
+        return from_column(table, None, 0, placeholders)
     node, label = _find_columns(table, label_column)
-    nodes, names = table.names(node, required="node"), as_text(table.names(label))
+    return from_column(table, node, label, placeholders)
+
+
+def from_column(table: Table, node: int | None, label: int, placeholders: list[str]) -> Labels:
+    """Without a column of nodes, the labels are in the order of the rows."""
+    source, names = table.source, as_text(table.names(label))
+    nodes = as_column(np.arange(len(table), dtype=np.int32)) if node is None else table.names(node, required="node")
     labels, classes = _number_classes(source, names, placeholders)
     _refuse_conflicts(table, nodes, labels)
     _warn_of_doubtful_classes(table, labels, classes)
     description = table.describe(nodes=node, labels=label) + table.describe_unused(node, label)
-    if not table.header:
+    if not table.header and node is not None:
         description += f"; the first row is {shown(nodes[0].as_py(), names[0].as_py())}"
-    return Labels(source=source, table=table, nodes=[nodes], labels=labels, classes=classes, description=description)
+    return Labels(
+        source=source,
+        table=table,
+        nodes=[nodes],
+        labels=labels,
+        classes=classes,
+        is_numbered=node is None,
+        description=description,
+    )
 
 
 def _find_columns(table: Table, label_column: str | None) -> list[int]:
@@ -48,7 +65,7 @@ def _find_columns(table: Table, label_column: str | None) -> list[int]:
             table.line(0),
         )
     if not table.header:
-        return [0, 1]
+        return [1, 0] if label == 0 else [0, 1]
     node = table.find_nodes(besides=label)
     if label is None and width > 2:
         remedy = f"Choose, as with {option('label_column', table.header[-1])}"

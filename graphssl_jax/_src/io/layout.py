@@ -9,9 +9,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from graphssl_jax._src.frames.spelling import MISSING
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.source import Source, option, shown
-from graphssl_jax._src.io.spreadsheet import MISSING, is_number
+from graphssl_jax._src.io.spreadsheet import is_number
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", " ": "spaces"}
 _SAMPLE_LINES = 100
@@ -67,7 +68,10 @@ def split(text: Iterable[str], separator: str, *, quoted: bool = True, strict: b
 
 def find_layout(source: Source, kind: Kind, header: bool | None) -> Layout:
     numbered = ((number, line) for number, line in enumerate(lines(source), 1) if line.strip(" \t\r\n,;"))
-    comments, separator = [], None
+    if source.is_converted:
+        cells = [cell.strip() for cell in next(split(lines(source), ","))]
+        return Layout(",", 1, len(cells), Row(1, cells))
+    comments, separator = [], source.separator
     for number, line in numbered:
         if declared := re.fullmatch(r"sep=([^\w\"\r\n])\s*", line):
             separator = declared[1]
@@ -86,6 +90,9 @@ def find_layout(source: Source, kind: Kind, header: bool | None) -> Layout:
         raise source.error(f"it is not a table ({error})") from None
     if not rows:
         raise source.error("it is empty")
+    marked = _rows([(number, line.lstrip("#% ")) for number, line in comments[-1:]], separator)
+    if header is None and marked and _heads_from_a_comment(marked[0], rows, kind):
+        return Layout(separator, marked[0].line, len(marked[0].cells), marked[0])
     if above := None if header is False else _find_header(source, rows, kind, separator, forced=header is True):
         return Layout(separator, above.line, len(above.cells), above)
     for comment in last_comment:
@@ -116,7 +123,9 @@ def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
             first = tables[separator][0].cells
             if len(headers.find(first, kind.usual or headers.NODE)) >= (2 if kind.usual else 1) and len(first) > 1:
                 return separator
-    if not any(votes[separator] for separator in "\t;,") and headers.find([sample[0][1]], headers.NODE):
+    if not any(votes[separator] for separator in "\t;,") and headers.find(
+        [sample[0][1]], headers.NODE | (kind.usual & headers.LABEL - headers.TARGET)
+    ):
         return ","  # a single column, whose names must not be split at their spaces
     # Decimal commas can be in every row, where a separator is in no more.
     best = max("\t;,", key=lambda separator: votes[separator] * (1 if separator == "," else 1.2))
@@ -129,7 +138,7 @@ def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
 def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *, forced: bool) -> Row | None:
     width = _commonest(row.num_filled for row in rows if row.num_filled > 1)
     for index, row in enumerate(rows):
-        if kind.is_header(row.cells) and not _is_title(rows[index : index + 2], kind, separator, width):
+        if _heads(rows[index:], kind) and not _is_title(rows[index : index + 2], kind, separator, width):
             if not forced and _has_data_above(rows, index, width):
                 raise source.error(
                     f"{shown(*row.cells)} looks like a header, but the lines above it look like data. "
@@ -147,9 +156,9 @@ def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *,
     has_usual_name = headers.find(first.cells, kind.usual) and len(first.cells) >= width
     if forced or (has_usual_name and below and is_new_words(first)):
         return first
-    counts_columns = kind is FEATURES and width > 1 and first.cells == [str(column) for column in range(width)]
-    lists_years = kind is FEATURES and headers.are_years(first.cells[1:]) and seen.isdisjoint(first.cells[:2])
-    is_stray = kind is not FEATURES and _has_word_above_numbers(first, below)
+    counts_columns = kind.name == "features" and width > 1 and first.cells == [str(column) for column in range(width)]
+    lists_years = kind.name == "features" and headers.are_years(first.cells[1:]) and seen.isdisjoint(first.cells[:2])
+    is_stray = kind.name != "features" and _has_word_above_numbers(first, below)
     if counts_columns or lists_years or is_stray or (len(below) > 2 and is_new_words(rows[0]) and _are_numbered(below)):
         raise source.error(
             f"{shown(*filter(None, rows[0].cells))} may be a title, a header or data. "
@@ -157,6 +166,29 @@ def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *,
             rows[0].line,
         )
     return None
+
+
+def _heads_from_a_comment(comment: Row, rows: list[Row], kind: Kind) -> bool:
+    """As NumPy writes a header. Any words would do for features, so those need more of a sign."""
+    fits = len(comment.cells) == len(rows[0].cells) and _heads([comment, *rows], kind)
+    is_plain = kind.name != "features" or bool(headers.find(comment.cells, headers.NODE | headers.LABEL))
+    return (
+        fits and (is_plain or is_number(rows[0].cells[0])) and not any(_heads(rows[i:], kind) for i in range(len(rows)))
+    )
+
+
+def _heads(rows: list[Row], kind: Kind) -> bool:
+    """Whether the first row names the columns of the rest."""
+    cells, below = rows[0].cells, [row.cells for row in rows[1:] if row.cells != rows[0].cells]
+    if kind.name == "edges" and headers.heads_matrix(cells, below):
+        return True
+    if kind.name == "labels" and len(cells) == 1:
+        return bool(headers.find(cells, headers.LABEL)) and all(len(row) == 1 for row in below)
+    # Features may be words too, but a column's name is not one of its values.
+    recurs = kind.name == "features" and any(
+        a == b and a[:1].isalpha() for row in below for a, b in zip(cells, row, strict=False)
+    )
+    return kind.is_header(cells) and not recurs
 
 
 def _has_word_above_numbers(first: Row, below: list[Row]) -> bool:
@@ -171,9 +203,9 @@ def _has_word_above_numbers(first: Row, below: list[Row]) -> bool:
 def _is_title(rows: list[Row], kind: Kind, separator: str, width: int) -> bool:
     """Whether the first row, whose words would do for a header, is a sentence, or a few cells above many."""
     row, *below = rows
-    if kind is FEATURES and len(row.cells) < width and any(kind.is_header(other.cells) for other in below):
+    if kind.name == "features" and len(row.cells) < width and any(kind.is_header(other.cells) for other in below):
         return True
-    return row.num_filled > width + 1 if separator == " " else kind is FEATURES and row.num_filled < width - 1
+    return row.num_filled > width + 1 if separator == " " else kind.name == "features" and row.num_filled < width - 1
 
 
 def _has_data_above(rows: list[Row], index: int, width: int) -> bool:

@@ -3,38 +3,61 @@
 import codecs
 import io
 import os
+import re
 import zipfile
 import zlib
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.io
 import scipy.sparse
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.io.conversion import is_workbook
 from graphssl_jax._src.io.layout import LABELS, find_layout
 from graphssl_jax._src.io.names import as_column, compact
 from graphssl_jax._src.io.numbers import LARGEST
 from graphssl_jax._src.io.output import names_path
-from graphssl_jax._src.io.source import Source, read_source
+from graphssl_jax._src.io.source import Source, read_source, shown
 from graphssl_jax._src.io.table import read_table
+
+_BANNER = re.compile(rb"(?i)\A(\xef\xbb\xbf)?\s*%+ *matrixmarket")
+
+
+def is_matrix_market(source: Source) -> bool:
+    return _BANNER.match(source.data) is not None
+
+
+def _require_plain_numbers(source: Source) -> None:
+    """SciPy would read a number only as far as it understands it."""
+    is_integer = b"integer" in source.data.lstrip()[:100].partition(b"\n")[0].lower()
+    number = r"[-+]?\d+(\.0*)?" if is_integer else r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan))"
+    rows = pc.split_pattern(pa.array([source.data.removeprefix(codecs.BOM_UTF8)], pa.large_binary()), "\n").values
+    if (row := pc.index(pc.match_substring_regex(rows, rf"^\s*(%|(({number})(\s+|$))*$)"), False).as_py()) >= 0:
+        rule = "whole numbers" if is_integer else "numbers with a point for decimals and E for exponents"
+        raise source.error(f"{shown(rows[row].as_py().decode(errors='replace').strip())} must be {rule}", row + 1)
 
 
 def read_matrix(source: Source) -> Any:
     """Returns a NumPy array or a SciPy COO array, or `None` if the file is in none of these formats."""
     start = source.data[:32].removeprefix(codecs.BOM_UTF8)
+    is_archive_of_sheets = is_workbook(source)
+    if is_matrix_market(source):
+        _require_plain_numbers(source)
     try:
         if start.startswith(b"\x93NUMPY"):
             form = "a .npy array of numbers"
             matrix = np.load(io.BytesIO(source.data), allow_pickle=False)
-        elif start.startswith(b"PK\x03\x04"):
-            form = "a matrix from scipy.sparse.save_npz. Save an array as .npy, and a workbook as CSV"
+        elif start.startswith(b"PK\x03\x04") and not is_archive_of_sheets:
+            form = "a matrix from scipy.sparse.save_npz. Save an array as .npy, and a workbook as .xlsx or CSV"
             matrix = scipy.sparse.load_npz(io.BytesIO(source.data))
             if hasattr(matrix, "check_format"):
                 matrix.check_format()
-        elif start.lstrip().lower().startswith(b"%%matrixmarket"):
+        elif is_matrix_market(source):
             form = "a Matrix Market file"
-            matrix = scipy.io.mmread(io.BytesIO(source.data.removeprefix(codecs.BOM_UTF8).strip() + b"\n"))
+            matrix = scipy.io.mmread(io.BytesIO(_BANNER.sub(b"%%MatrixMarket", source.data).strip() + b"\n"))
         else:
             return None
     except (

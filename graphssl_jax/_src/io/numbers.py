@@ -1,5 +1,6 @@
 """Columns of numbers."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,17 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphssl_jax._src.frames.spelling import NUMBER
 from graphssl_jax._src.io.names import as_text, in_parallel
 from graphssl_jax._src.io.source import shown
-from graphssl_jax._src.io.spreadsheet import NUMBER
 from graphssl_jax._src.io.table import Table
 
 LARGEST = float(np.nextafter(2.0**128 - 2.0**103, 0))  # the last number that rounds to a finite float32
 _PART_ROWS = 2**18
+GROUPED = r"[-+]?\d{1,3}((,\d{3})+(\.\d*)?|(\.\d{3})+(,\d*)?|([ '’\x{a0}\x{202f}]\d{3})+([.,]\d*)?)"
 
 
 def read_numbers(table: Table, indices: Sequence[int], what: str, remedy: str) -> np.ndarray:
     """Returns those columns as `float64[rows, columns]`, finite also in float32."""
+    if "−".encode() in table.source.data:
+        table = dataclasses.replace(table, columns=[pc.replace_substring(as_text(c), "−", "-") for c in table.columns])
     columns = [table.columns[index] for index in indices]
     values = np.empty((len(columns), len(table)))
     # Between semicolons even a point is in doubt. Elsewhere, cells that are numbers as they stand have no comma.
@@ -29,6 +33,11 @@ def read_numbers(table: Table, indices: Sequence[int], what: str, remedy: str) -
                 name = f"the {what} in column {shown(table.header[index]) if table.header else index + 1}"
                 typed = table.columns[index].fill_null("")
                 is_bad = pc.invert(pc.match_substring_regex(typed, f"^{NUMBER}$"))
+                if pc.any(is_grouped := pc.and_(is_bad, pc.match_substring_regex(typed, f"^{GROUPED}$"))).as_py():
+                    mark = typed.filter(is_grouped)[0].as_py().lstrip("+-0123456789")[0]
+                    table.refuse(
+                        is_grouped, f"{name} is {{}}, in which {mark!r} groups the thousands. Remove that mark", typed
+                    )
                 table.refuse(is_bad, f"{name} is {{}}, but must be a finite number. {remedy}", typed)
                 is_large = pc.greater(pc.abs(column.cast(pa.float64())), LARGEST)
                 table.refuse(is_large, f"{name} is {{}}, too large for float32", typed)

@@ -3,6 +3,7 @@
 import codecs
 import dataclasses
 import gzip
+import io
 import os
 import pathlib
 import warnings
@@ -12,6 +13,8 @@ Path = str | os.PathLike[str]
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_SHOWN = 40
+# Packed data may unpack to this many bytes, or to this many times its size.
+_MIN_UNPACKED_LIMIT, _MAX_PACKING = 2**28, 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Source:
 
     path: str
     data: bytes
+    separator: str | None = None  # if it is known
+    is_converted: bool = False  # from another format into CSV with a header, whose lines the user never saw
 
     def error(self, cause: str, line: int | None = None) -> ValueError:
         return ValueError(self._message(cause, line))
@@ -28,7 +33,18 @@ class Source:
         warnings.warn(self._message(cause, line), stacklevel=2)
 
     def _message(self, cause: str, line: int | None) -> str:
-        return f"{self.path}, line {line}: {cause}." if line else f"{self.path}: {cause}."
+        place = f", row {line - 1}" if self.is_converted and line else f", line {line}"
+        return f"{self.path}{place if line and line > self.is_converted else ''}: {cause}."
+
+    @property
+    def unpacked_limit(self) -> int:
+        return max(_MIN_UNPACKED_LIMIT, _MAX_PACKING * len(self.data))
+
+    def require_unpacked_size(self, size: int) -> None:
+        if size > self.unpacked_limit:
+            raise self.error(
+                f"it unpacks to over {self.unpacked_limit:,} bytes, the limit for a packed file of its size"
+            )
 
     def as_utf8(self, encoding: str) -> "Source":
         """Returns the text in UTF-8, without a byte-order mark."""
@@ -52,15 +68,19 @@ def read_source(path: Path) -> Source:
     if not source.data.startswith(_GZIP_MAGIC):
         return source
     try:
-        return Source(source.path, gzip.decompress(source.data))
+        with gzip.open(io.BytesIO(source.data)) as packed, io.BytesIO() as unpacked:
+            while block := packed.read(2**24):
+                source.require_unpacked_size(unpacked.tell() + len(block))
+                unpacked.write(block)
+            return Source(source.path, unpacked.getvalue())
     except (EOFError, OSError, zlib.error) as error:
         raise source.error(f"the gzip data is damaged or cut short ({error})") from None
 
 
-def option(name: str, value: bool | str) -> str:
+def option(name: str, value: bool | int | str) -> str:
     """Spells an option both for the command line and for Python."""
     flag = name.replace("_", "-")
-    spelled = f"--{flag}={value}" if isinstance(value, str) else f"--{'' if value else 'no-'}{flag}"
+    spelled = f"--{flag}={value}" if not isinstance(value, bool) else f"--{'' if value else 'no-'}{flag}"
     return f"{spelled} ({name}={value!r})"
 
 

@@ -2,8 +2,7 @@
 
 import re
 
-NUMBER = r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
-MISSING = frozenset(["?", "-", "na", "n/a", "#n/a", "nan", "null"])  # what stands for a missing value, in lower case
+from graphssl_jax._src.frames.spelling import NUMBER
 
 
 def is_number(text: str) -> bool:

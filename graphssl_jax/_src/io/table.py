@@ -16,10 +16,11 @@ from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.layout import SEPARATORS, Layout, Row, lines, split
 from graphssl_jax._src.io.names import as_column, as_text, compact, concatenate, in_parallel, is_blank, number_names
 from graphssl_jax._src.io.source import Source, counted, option, shown
-from graphssl_jax._src.io.spreadsheet import unescape
+from graphssl_jax._src.io.spreadsheet import is_number, unescape
 
 _BLOCK_BYTES = 2**22
 _BATCH_CELLS = 2**18
+UNEQUAL_ROWS = "The rows differ in length, as in an adjacency list, but each must be one edge, or have every column"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,17 +70,33 @@ class Table:
         if b'"' in self.source.data:
             cause = "the name {} runs over several lines. Look for a stray quote"
             self.refuse(pc.match_substring_regex(column, "[\r\n]"), cause, column)
-        if self.layout.quoted and b"'" in self.source.data and pc.any(pc.starts_with(column, "'")).as_py():
+        if (
+            self.layout.quoted
+            and not self.source.is_converted
+            and b"'" in self.source.data
+            and pc.any(pc.starts_with(column, "'")).as_py()
+        ):
             distinct = pc.unique(column)
             return pc.take(pa.array(map(unescape, distinct.to_pylist())), pc.index_in(column, distinct))
         return column
 
     def find(self, usual: frozenset[str], what: str, chosen: str | None = None, keyword: str = "") -> int | None:
-        """Returns the one column that is named `chosen`, or else has a usual name."""
+        """Returns the one column that is named `chosen` or stands there, or else has a usual name."""
         found = headers.find(self.header, usual if chosen is None else frozenset([headers.plain(chosen)]))
         line = self.layout.header and self.layout.header.line
+        if (
+            chosen is not None
+            and not found
+            and re.fullmatch(r"-?[1-9]\d*", chosen)
+            and abs(int(chosen)) <= len(self.columns)
+        ):
+            return (int(chosen) - (chosen[0] != "-")) % len(self.columns)
         if chosen is not None and not found:
-            present = f"The columns are {shown(*self.header)}" if self.header else "There is no header"
+            present = (
+                f"The columns are {shown(*self.header)}"
+                if self.header
+                else f"There is no header, so give a position from 1 to {len(self.columns)}"
+            )
             raise self.source.error(f"no column is named {shown(chosen)}. {present}", line)
         if len(found) > 1:
             names = [self.header[index] for index in found]
@@ -107,13 +124,14 @@ class Table:
     def describe(self, **used: int | None) -> str:
         """Says how the file was taken apart, and which column served for what."""
         parts = [f"separated by {SEPARATORS.get(self.layout.separator, repr(self.layout.separator))}"]
+        parts = [] if self.source.separator else parts
         parts += [] if self.header else ["no header"]
         if skipped := self.layout.start - bool(self.header):
             parts.append(f"{counted(skipped, 'line')} skipped at the top")
         for what, index in used.items():
             if index is not None:
                 parts.append(f"{what} in column {shown(self.header[index]) if self.header else index + 1}")
-        return ", ".join(parts)
+        return ", ".join(parts) or "a table"
 
     def describe_unused(self, *used: int | None) -> str:
         unused = [name for index, name in enumerate(self.header) if index not in used]
@@ -222,6 +240,8 @@ def _rows(source: Source, layout: Layout) -> Iterator[Row]:
 
 def _too_wide(cells: list[str], layout: Layout) -> str:
     others = "the header has" if layout.header else "other rows have"
+    if not layout.header and all(map(is_number, cells)):
+        return f"{shown(*cells)} is {len(cells)} cells, but {others} {layout.width}. {UNEQUAL_ROWS}"
     return (
         f"{shown(*cells)} is {len(cells)} cells, but {others} {layout.width}. "
         f"Put quotes around a cell that holds {layout.separator!r}, and titles or comments at the top after a #"

@@ -3,53 +3,105 @@
 import collections
 import contextlib
 import csv
+import importlib
+import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from graphssl_jax._src.auto.classify import Classification
-from graphssl_jax._src.base import checks
+from graphssl_jax._src.auto.dataset import Dataset
+from graphssl_jax._src.base import checks, frames
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.editing import subgraph
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
 from graphssl_jax._src.graph.matrices import to_scipy
 from graphssl_jax._src.io.output import format_of, names_path, whole_file
 from graphssl_jax._src.io.source import Path, shown
-from graphssl_jax._src.io.spreadsheet import escape
+from graphssl_jax._src.io.spreadsheet import escape, unescape
 from graphssl_jax._src.propagation.scores import confidence
 
-LABEL_FORMATS = (".csv", ".tsv", ".txt", "")
+LABEL_FORMATS = (".csv", ".tsv", ".parquet", ".txt", "")
 WORD2VEC_FORMATS = (".txt", ".emb", ".vec", ".w2v")
-VECTOR_FORMATS = (".npy", ".csv", ".tsv", *WORD2VEC_FORMATS)
-_GRAPH_FORMATS = (".csv", ".tsv", ".npz", ".mtx")
+VECTOR_FORMATS = (".npy", ".csv", ".tsv", ".parquet", *WORD2VEC_FORMATS)
+_NETWORKX_WRITERS = {".graphml": "write_graphml", ".gexf": "write_gexf", ".gml": "write_gml"}
+_GRAPH_FORMATS = (".csv", ".tsv", ".parquet", ".npz", ".mtx", *_NETWORKX_WRITERS)
 
 
 def write_labels(
-    path: Path, result: Classification, *, nodes: Sequence[Any] | None = None, classes: Sequence[Any] | None = None
+    path: Path,
+    result: Classification,
+    *,
+    nodes: Sequence[Any] | None = None,
+    classes: Sequence[Any] | None = None,
+    dataset: Dataset | None = None,
 ) -> None:
-    """Writes a CSV with the columns `node`, `label` and `confidence`. Cannot be traced.
+    """Writes a table with the columns `node`, `label` and `confidence`. Cannot be traced.
 
     The confidence is `confidence(result.probabilities)`. A node that no label reaches has an empty label, and 0.
 
     Args:
-        path: In `.tsv`, it gets tabs for commas, and in `.gz` it is compressed.
+        path: In `.csv`, `.tsv` or `.parquet`. A further `.gz` compresses it.
         result: From `classify`.
         nodes: The name of each node. Left out, its number.
-        classes: The name of each class. Left out, its number.
+        classes: The name of each class. Left out, `result.classes`.
+        dataset: Gives `nodes` and `classes`. If it was read from one `table`, that table's columns follow, with its
+            rows in their order and its empty classes filled.
     """
-    suffix = format_of(path, LABEL_FORMATS)
-    labels = np.asarray(result.labels)
+    format_of(path, LABEL_FORMATS)
+    if dataset is not None:
+        nodes, classes = (
+            dataset.nodes or None if nodes is None else nodes,
+            dataset.classes if classes is None else classes,
+        )
+    labels, classes = np.asarray(result.labels), result.classes or None if classes is None else classes
     names = _as_names("nodes", nodes, len(labels))
-    class_names = [*map(escape, _as_names("classes", classes, result.probabilities.shape[1])), ""]
+    class_names = np.array([*_as_names("classes", classes, result.probabilities.shape[1]), None], object)
     certainty = np.where(labels >= 0, confidence(result.probabilities), 0)
-    rows = zip(map(escape, names), labels.tolist(), certainty.tolist(), strict=True)
+    columns = {"node": np.array(names, object), "label": class_names[labels], "confidence": certainty}
+    if dataset is not None and dataset._cells is not None:
+        columns = _beside_cells(columns, dataset)
+    write_table(path, columns, "{:.6g}".format)
+
+
+def _beside_cells(columns: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    places = {name: place for place, name in enumerate(dataset.nodes)}
+    rows = [places[str(name)] for name in dataset._cells.nodes.to_pylist()]
+    # Nodes that only the edges name come last.
+    rows += sorted(set(places.values()).difference(rows))
+    columns = {name: column[rows] for name, column in columns.items()}
+    typed = {
+        name: [None if cell is None else unescape(str(cell)) for cell in column.to_pylist()]
+        + [None] * (len(rows) - len(column))
+        for name, column in dataset._cells.columns.items()
+    }
+    typed[dataset._cells.label_column] = columns["label"]
+    if dataset._cells.label_column == "label":
+        del typed["label"]
+    return dict(zip(frames.distinct([*columns, *typed]), [*columns.values(), *typed.values()], strict=True))
+
+
+def write_table(path: Path, columns: dict[str, Any], show_number: Callable[[Any], str] = str) -> None:
+    """Takes columns of numbers, or of text with `None` for none. In CSV, the text is kept from running as a formula."""
+    suffix = format_of(path, LABEL_FORMATS)
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        with whole_file(path) as file:
+            pyarrow.parquet.write_table(pyarrow.table(columns), file)
+        return
+
+    def as_cell(value: Any) -> str:
+        return "" if value is None else escape(value) if isinstance(value, str) else show_number(value)
+
     with whole_file(path, text=True) as file:
-        cells = ((node, class_names[label], f"{value:.6g}") for node, label, value in rows)
-        _write_rows(file, ["node", "label", "confidence"], cells, suffix)
+        _write_rows(
+            file, list(map(escape, columns)), zip(*(map(as_cell, c) for c in columns.values()), strict=True), suffix
+        )
 
 
 def write_vectors(path: Path, vectors: ArrayLike, *, nodes: Sequence[Any] | None = None) -> None:
@@ -59,7 +111,8 @@ def write_vectors(path: Path, vectors: ArrayLike, *, nodes: Sequence[Any] | None
     the exact names go into a second file, `<path>.nodes.csv`, which `read_dataset` looks for.
 
     Args:
-        path: In `.npy`, `.csv` or `.tsv`; or `.txt`, `.emb`, `.vec` or `.w2v` for word2vec text. `.gz` may follow.
+        path: In `.npy`, `.csv`, `.tsv` or `.parquet`; or `.txt`, `.emb`, `.vec` or `.w2v` for word2vec text.
+            `.gz` may follow.
         vectors: `float[n, dim]`.
         nodes: The name of each node. Left out, its number.
     """
@@ -78,18 +131,16 @@ def write_vectors(path: Path, vectors: ArrayLike, *, nodes: Sequence[Any] | None
             file.write(f"{len(vectors)} {vectors.shape[1]}\n")
             file.writelines(f"{word} {' '.join(map(str, row))}\n" for word, row in zip(words, vectors, strict=True))
     else:
-        rows = ([escape(name), *map(str, row)] for name, row in zip(names, vectors, strict=True))
-        with whole_file(path, text=True) as file:
-            _write_rows(file, ["node", *(f"x{column}" for column in range(vectors.shape[1]))], rows, suffix)
+        write_table(path, {"node": names} | {f"x{place}": column for place, column in enumerate(vectors.T)})
 
 
 def write_graph(path: Path, graph: Graph, *, nodes: Sequence[Any] | None = None) -> None:
     """Writes a graph with all its nodes, isolated ones too, and without its padding. Cannot be traced.
 
     Args:
-        path: In `.csv` or `.tsv` for an edge list with Gephi's columns, in which an isolated node has a row
-            without a target. In `.npz` or `.mtx` for the adjacency matrix, with any names in `<path>.nodes.csv`.
-            `.gz` may follow.
+        path: In `.csv`, `.tsv` or `.parquet` for an edge list with Gephi's columns, in which an isolated node has a
+            row without a target. In `.npz` or `.mtx` for the adjacency matrix, with any names in `<path>.nodes.csv`.
+            In `.graphml`, `.gexf` or `.gml`, through NetworkX. `.gz` may follow.
         graph: Any graph.
         nodes: The name of each node that is not padding. Left out, its number.
     """
@@ -98,26 +149,36 @@ def write_graph(path: Path, graph: Graph, *, nodes: Sequence[Any] | None = None)
     if not (np.all(np.asarray(graph.node_mask)) and np.all(np.asarray(graph.senders) < graph.num_nodes)):
         graph = subgraph(graph, np.flatnonzero(np.asarray(graph.node_mask)))
     names = _as_names("nodes", nodes, graph.num_nodes)
-    if suffix in (".csv", ".tsv"):
-        with whole_file(path, text=True) as file:
-            _write_rows(file, ["source", "target", "weight", "type"], _edge_rows(graph, names), suffix)
+    if suffix in (".csv", ".tsv", ".parquet"):
+        write_table(path, _edge_columns(graph, names))
+        return
+    if suffix in _NETWORKX_WRITERS:
+        from graphssl_jax._src.graph.interop import to_networkx  # loads Jraph
+
+        network, networkx = to_networkx(graph), importlib.import_module("networkx")
+        with whole_file(path) as file:
+            getattr(networkx, _NETWORKX_WRITERS[suffix])(networkx.relabel_nodes(network, dict(enumerate(names))), file)
         return
     with _with_names(path, names, implied=map(str, range(len(names)))) as file:
         if suffix == ".npz":
-            scipy.sparse.save_npz(file, to_scipy(graph))
+            # An archive goes back to fill in its sizes, which it cannot do through gzip.
+            scipy.sparse.save_npz(archive := io.BytesIO(), to_scipy(graph))
+            file.write(archive.getbuffer())
         else:
             from scipy.io import mmwrite  # slow to import
 
             mmwrite(file, to_scipy(graph), symmetry="general" if graph.directed else "symmetric")
 
 
-def _edge_rows(graph: Graph, names: list[str]) -> Iterator[Sequence[str]]:
-    senders, receivers, names = np.asarray(graph.senders), np.asarray(graph.receivers), list(map(escape, names))
-    kind = "Directed" if graph.directed else "Undirected"
-    for sender, receiver, weight in zip(senders, receivers, np.asarray(graph.weights), strict=True):
-        yield names[sender], names[receiver], str(weight), kind
-    for node in np.flatnonzero(np.bincount(np.append(senders, receivers), minlength=len(names)) == 0):
-        yield names[node], "", "", ""
+def _edge_columns(graph: Graph, names: list[str]) -> dict[str, Any]:
+    senders, receivers, texts = np.asarray(graph.senders), np.asarray(graph.receivers), np.array([*names, None], object)
+    alone = np.flatnonzero(np.bincount(np.append(senders, receivers), minlength=len(names)) == 0)
+    return {
+        "source": texts[np.append(senders, alone)],
+        "target": texts[np.append(receivers, np.full(len(alone), -1))],
+        "weight": [*np.asarray(graph.weights), *[None] * len(alone)],
+        "type": ["Directed" if graph.directed else "Undirected"] * len(senders) + [None] * len(alone),
+    }
 
 
 def as_words(path: Path, names: Sequence[str]) -> list[str]:

@@ -52,6 +52,7 @@ def as_host_features(features: Any, num_nodes: int | None) -> Any:
         raise TypeError("features is a SparseFeatures, but here it must be an array or a SciPy sparse matrix.")
     if not scipy.sparse.issparse(features):
         # The dtype stays, so that a neighbour search can centre 64-bit points before it narrows them.
+        features = checks.as_array(features)
         checks.as_finite("features", features, (num_nodes, None), meaning)
         return np.asarray(features)
     features = scipy.sparse.csr_array(features, dtype=np.float32, copy=True)

@@ -1,7 +1,7 @@
 """Distances by direct differences, which stay exact far from the origin."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_rsqrt, safe_sqrt, take
 from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.frames.preparation import as_point_arrays
 
 Metric = Literal["euclidean", "cosine"]
 
@@ -20,6 +21,7 @@ BLOCK_SIZE = 2**23
 _CACHED_SIZE = 2**18
 # The size of the largest scaled coordinate. In float32, distances down to 1e-22 of it then stay exact when squared.
 _HEADROOM = 2.0**24
+_NEARLY_PARALLEL, _SAMPLE_ROWS = 1e-3, 1000
 
 
 def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = None) -> Array:
@@ -37,6 +39,7 @@ def as_shifted_points(x: ArrayLike, metric: Metric, queries: ArrayLike | None = 
 
     Timestamps near 1.7e9, for one, are 128 apart in float32. Only distances are kept, not positions.
     """
+    x, queries = as_point_arrays(x, queries)
     narrow_x = as_points("x", x, metric)
     narrow_queries = None if queries is None else as_points("queries", queries, metric, width=narrow_x.shape[1])
     x, queries = checks.as_array(x), None if queries is None else checks.as_array(queries)
@@ -44,7 +47,31 @@ def as_shifted_points(x: ArrayLike, metric: Metric, queries: ArrayLike | None = 
         for points, narrow in ((x, narrow_x), (queries, narrow_queries)):
             if narrow is not None and (shift := _useful_shift(points, narrow.dtype)) is not None:
                 return _shifted(x, shift), None if queries is None else _shifted(queries, shift)
+    elif (turned := _turned_to_an_axis(x, queries, narrow_x.dtype)) is not None:
+        return turned
     return narrow_x, narrow_queries
+
+
+def _turned_to_an_axis(x: Any, queries: Any, dtype: np.dtype) -> tuple[Array, Array | None] | None:
+    """Reflects nearly parallel points so that they lie along the first axis, where narrowing keeps their angles."""
+    if not all(
+        isinstance(part, np.ndarray) and part.itemsize > dtype.itemsize for part in jax.tree.leaves((x, queries))
+    ):
+        return None
+
+    def directions(points: np.ndarray) -> np.ndarray:
+        lengths = np.linalg.norm(points, axis=1, keepdims=True)
+        return points / np.where(lengths > 0, lengths, 1)
+
+    sample = directions(x[:: len(x) // _SAMPLE_ROWS + 1])
+    (axis,) = directions(np.median(sample, axis=0, keepdims=True))
+    if np.median(np.linalg.norm(sample - axis, axis=1)) > _NEARLY_PARALLEL:
+        return None
+    axis[0] += np.copysign(1, axis[0])
+    mirror = axis / np.linalg.norm(axis)
+    return jax.tree.map(
+        lambda unit: to_device(unit - 2 * np.outer(unit @ mirror, mirror)), jax.tree.map(directions, (x, queries))
+    )
 
 
 def nearest_corner(points: np.ndarray) -> np.ndarray:

@@ -1,0 +1,49 @@
+"""A problem with all that is known about it."""
+
+import dataclasses
+from typing import Any
+
+from graphssl_jax._src.auto.splits import Split
+from graphssl_jax._src.base.stored import public
+from graphssl_jax._src.graph.graph import Graph
+
+
+@public
+@dataclasses.dataclass(frozen=True, repr=False)
+class Dataset:
+    """Edges, labels and features on one list of n nodes. What is not known is `None`.
+
+    It comes from `read_dataset`, `datasets.load` or `from_pyg`. To `evaluate` on your own arrays, make one, as in
+    `Dataset(labels=labels, features=frame)`.
+
+    Attributes:
+        nodes: The name of each node. From files, whole numbers come first, by value, and then the rest, sorted.
+        summary: A line for each file, on what it held and how it was read.
+        graph: The edges, with their repeats merged.
+        num_repeats: How many repeats that was.
+        labels: `int32[n]`, places in `classes`, and -1 for none.
+        classes: The name of each class, as typed, and ordered like `nodes`.
+        features: `[n, d]`, a NumPy array, or a SciPy CSR array if the file was sparse. Mixed columns are an
+            Arrow table.
+        has_features: `bool[n]`, false for a node without a row in the file. It gets the mean row, zeros if the
+            features are sparse, or missing values in a table.
+        splits: The standard splits of a benchmark.
+        citation: The work to cite for a benchmark.
+        source: Where a benchmark is published.
+    """
+
+    nodes: list[str] = dataclasses.field(default_factory=list)
+    summary: str = ""
+    graph: Graph | None = None
+    num_repeats: int | None = None
+    labels: Any = None
+    classes: list[str] | None = None
+    features: Any = None
+    has_features: Any = None
+    splits: tuple[Split, ...] = ()
+    citation: str | None = None
+    source: str | None = None
+    _cells: Any = None  # of a table that held the classes too, for `write_labels`
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.summary})"

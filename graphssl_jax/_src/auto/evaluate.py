@@ -1,0 +1,159 @@
+"""Runs methods over splits and seeds."""
+
+import dataclasses
+import functools
+import itertools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.auto.classify import classify
+from graphssl_jax._src.auto.dataset import Dataset
+from graphssl_jax._src.auto.evaluation import Evaluation
+from graphssl_jax._src.auto.inputs import as_inputs
+from graphssl_jax._src.auto.methods import by_name
+from graphssl_jax._src.auto.metrics import all_metrics
+from graphssl_jax._src.auto.splits import Split, stratified_folds
+from graphssl_jax._src.base import checks, frames
+from graphssl_jax._src.base.progress import bars_shown, progress_bar
+from graphssl_jax._src.base.stored import public
+from graphssl_jax._src.propagation.scores import predict, probabilities
+
+
+@public
+@dataclasses.dataclass(frozen=True)
+class WholeMethod:
+    """Marks a function for `evaluate` as a method that uses the features or a key, and so is no rule.
+
+    Attributes:
+        function: `function(key, labels, *, graph, features, validation_labels)` returns `float[n, C]` scores, or a
+            result with `probabilities`, as `classify` does.
+    """
+
+    function: Callable[..., Any]
+
+
+def evaluate(
+    key: Array,
+    dataset: Dataset,
+    methods: Sequence[Any] | Mapping[str, Any],
+    *,
+    splits: Sequence[Split] | None = None,
+    num_seeds: int = 1,
+    train_on_validation: bool = False,
+    progress: bool = True,
+) -> Evaluation:
+    """Scores each method on each split's test nodes. Cannot be traced.
+
+    A method gets the whole graph and all the features, and the labels of a split's training and validation nodes
+    alone. All methods get the same keys. The time of a method's first run includes compiling it.
+
+    Args:
+        key: A PRNG key.
+        dataset: A benchmark, or your own data with labels.
+        methods: A list, or a dict by the names to show. Each is "auto" or another `method` of `classify`, a rule,
+            a dict of arguments for `classify`, or a `WholeMethod`.
+        splits: Left out, those of the data set or, if it has none, five stratified folds of its labels.
+        num_seeds: The runs on each split.
+        train_on_validation: Whether the validation nodes count as training nodes.
+        progress: Whether long work shows a bar.
+
+    >>> data = gs.Dataset(labels=[0, 0, 0, 1, 1, 1], graph=gs.from_edges([0, 1, 3, 4], [1, 2, 4, 5], num_nodes=6))
+    >>> result = gs.evaluate(jax.random.key(0), data, ["harmonic"], splits=[gs.datasets.Split([0, 5], test=[2, 3])])
+    >>> result.scores["harmonic"]["accuracy"].tolist()
+    [[1.0]]
+    """
+    checks.require_key(key)
+    if not isinstance(dataset, Dataset) or dataset.labels is None:
+        raise TypeError(
+            "dataset must be a Dataset with labels: from datasets.load, read_dataset, or Dataset(labels=...)."
+        )
+    runners, num_seeds = _runners(methods, dataset), checks.as_size("num_seeds", num_seeds)
+    given = as_inputs(dataset.labels, None, dataset.features)
+    truth = checks.as_ids(
+        "dataset.labels", given.labels, (None,), "one for each node", start=-1, stop=len(given.labels)
+    )
+    splits = [splits] if isinstance(splits, Split) else splits
+    splits = (dataset.splits or stratified_folds(key, truth)) if splits is None else splits
+    problems = [_visible(truth, split, train_on_validation) for split in splits]
+    if not problems:
+        raise ValueError("splits is empty.")
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in runners}
+    jobs = list(itertools.product(runners, enumerate(problems), range(num_seeds)))
+    with progress_bar("Evaluating", len(jobs), enabled=progress) as show, bars_shown(False):
+        for done, (name, (number, (labels, validation, test)), seed) in enumerate(jobs, 1):
+            run_key = jax.random.fold_in(jax.random.fold_in(key, number), seed)
+            inputs = {"graph": dataset.graph, "features": given.features, "validation_labels": _copy(validation)}
+            start = time.perf_counter()
+            result = jax.block_until_ready(runners[name](run_key, labels.copy(), **inputs))
+            seconds = time.perf_counter() - start
+            predicted, shares = _predictions(name, result, truth)
+            runs[name].append(all_metrics(truth[test], predicted[test], shares[test]) | {"seconds": seconds})
+            show(done)
+    shape = len(problems), num_seeds
+    return Evaluation(
+        {name: {m: np.reshape([run[m] for run in rs], shape) for m in rs[0]} for name, rs in runs.items()}
+    )
+
+
+def _copy(labels: np.ndarray | None) -> np.ndarray | None:
+    return None if labels is None else labels.copy()
+
+
+def _runners(methods: Any, dataset: Dataset) -> dict[str, Callable[..., Any]]:
+    if not isinstance(methods, Mapping):
+        listed = methods if isinstance(methods, list | tuple) else [methods]
+        methods = dict(zip(frames.distinct(map(_name, listed)), listed, strict=True))
+    if not methods:
+        raise ValueError("methods is empty, but must hold a name or a rule.")
+
+    def runner(method: Any) -> Callable[..., Any]:
+        if isinstance(method, WholeMethod):
+            return method.function
+        options = dict(method) if isinstance(method, Mapping) else {"method": method}
+        # A misspelt name is to show now, and not after the methods before it have run.
+        if (chosen := options.get("method", "auto")) != "auto":
+            by_name(chosen if isinstance(chosen, list | tuple) else [chosen])
+        return functools.partial(classify, has_features=dataset.has_features, **options)
+
+    return {name: runner(method) for name, method in methods.items()}
+
+
+def _name(method: Any) -> str:
+    if isinstance(method, Mapping):
+        options = ", ".join(f"{name}={value!r}" for name, value in method.items() if name != "method")
+        return _name(method.get("method", "auto")) + (f" ({options})" if options else "")
+    function = method.function if isinstance(method, WholeMethod) else method
+    return method if isinstance(method, str) else getattr(getattr(function, "func", function), "__name__", "method")
+
+
+def _visible(truth: np.ndarray, split: Split, train_on_validation: bool) -> tuple[np.ndarray, Any, np.ndarray]:
+    """Returns the training labels, any validation labels, and the test nodes that have a label."""
+    if not isinstance(split, Split):
+        raise TypeError(f"splits holds a {type(split).__name__}, but must hold datasets.Split(train, test=...).")
+    for name, nodes in vars(split).items():
+        checks.as_ids(f"A split's {name}", nodes, stop=len(truth))
+
+    def only(*parts: np.ndarray) -> np.ndarray:
+        return np.where(np.isin(np.arange(len(truth)), np.concatenate(parts)), truth, -1).astype(np.int32)
+
+    test = split.test[truth[split.test] >= 0]
+    if not len(test):
+        raise ValueError(f"No test node of {split} has a label.")
+    if train_on_validation or not (truth[split.validation] >= 0).any():
+        return only(split.train, split.validation), None, test
+    return only(split.train), only(split.validation), test
+
+
+def _predictions(name: str, result: Any, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = getattr(result, "probabilities", getattr(result, "scores", result))
+    scores = checks.as_float(f"The result of {name}", scores, (len(truth), None), "a score for each node and class")
+    predicted = result.labels if hasattr(result, "labels") else predict(scores)
+    # A class that no training node has gets no column.
+    return np.asarray(predicted), np.pad(
+        probabilities(scores), ((0, 0), (0, max(truth.max() + 1 - scores.shape[1], 0)))
+    )

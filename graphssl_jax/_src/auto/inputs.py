@@ -1,0 +1,45 @@
+"""A user's frames and named labels, as the arrays that the methods take."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from graphssl_jax._src.base import checks, frames
+from graphssl_jax._src.frames.labels import numbered
+from graphssl_jax._src.frames.preparation import Preparation, preparation
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    """The kind of frame that came in, which is the kind to give back."""
+
+    library: str | None
+    index: Any
+
+
+class Inputs(NamedTuple):
+    labels: Any
+    validation_labels: Any
+    features: Any
+    classes: tuple[Any, ...] | None
+    preparation: Preparation | None
+    origin: Origin | None
+
+
+def as_inputs(labels: Any, validation_labels: Any, features: Any) -> Inputs:
+    if not checks.is_concrete(labels, features, validation_labels):
+        raise TypeError("classify cannot be traced. Call it outside jit and vmap.")
+    source = features if frames.is_frame(features) else labels
+    origin = Origin(frames.library_of(source), frames.index_of(source)) if frames.library_of(source) else None
+    given = {"labels": labels} | ({} if validation_labels is None else {"validation_labels": validation_labels})
+    given, classes = numbered(given, origin and origin.index)
+    prepare = None
+    if frames.is_frame(features):
+        prepare = preparation(features, ignore=_label_columns(features, labels))
+        features = prepare(features)
+    return Inputs(given["labels"], given.get("validation_labels"), features, classes, prepare, origin)
+
+
+def _label_columns(features: Any, labels: Any) -> dict[str, str]:
+    """The column that the labels were taken from would give the answers away."""
+    name = getattr(labels, "name", None)
+    return {name: "it holds the labels"} if isinstance(name, str) and name in frames.columns_of(features) else {}

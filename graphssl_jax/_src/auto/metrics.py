@@ -1,0 +1,24 @@
+"""Scores of predictions on test nodes. A prediction of -1 counts as wrong."""
+
+import numpy as np
+
+# The probability that a class gets at least, so that one confident mistake does not make the mean infinite.
+_FLOOR = 1e-7
+
+
+def all_metrics(truth: np.ndarray, predicted: np.ndarray, shares: np.ndarray) -> dict[str, float]:
+    present, is_right = np.unique(truth), predicted == truth
+    areas = [_roc_auc(truth == label, shares[:, label]) for label in present] if len(present) > 1 else [np.nan]
+    return {
+        "accuracy": float(is_right.mean()),
+        "balanced_accuracy": float(np.mean(np.bincount(truth, is_right)[present] / np.bincount(truth)[present])),
+        "roc_auc": float(np.mean(areas)),
+        "log_loss": float(-np.log(np.maximum(shares[np.arange(len(truth)), truth], _FLOOR, dtype=float)).mean()),
+    }
+
+
+def _roc_auc(is_member: np.ndarray, scores: np.ndarray) -> float:
+    """The chance that a member scores above another node, with a tie counting half."""
+    others = np.sort(scores[~is_member])
+    below, up_to = (np.searchsorted(others, scores[is_member], side) for side in ("left", "right"))  # type: ignore[call-overload]
+    return float((below + up_to).mean() / (2 * len(others)))

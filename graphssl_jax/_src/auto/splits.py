@@ -1,0 +1,113 @@
+"""Which labels a method gets, and which it is tested on."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.frames.labels import numbered
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Split:
+    """Three sets of nodes that do not overlap. Each may be given as ids or as a boolean mask.
+
+    Attributes:
+        train: The ids of the nodes whose labels a method learns from.
+        test: Those that it is scored on.
+        validation: Those by which it may choose its settings. Left out, none.
+    """
+
+    train: Any
+    _: dataclasses.KW_ONLY
+    test: Any
+    validation: Any = ()
+
+    def __post_init__(self) -> None:
+        for name, nodes in vars(self).items():
+            nodes = np.flatnonzero(nodes) if np.asarray(nodes).dtype == bool else nodes
+            vars(self)[name] = checks.as_ids(name, nodes, (None,), "a list of nodes", stop=checks.MAX_NODES)
+        nodes, counts = np.unique(np.concatenate([self.train, self.validation, self.test]), return_counts=True)
+        if (counts > 1).any():
+            raise ValueError(f"Node {nodes[counts.argmax()]} is in the split twice, but its sets must not overlap.")
+        if not (len(self.train) and len(self.test)):
+            raise ValueError(f"{self} needs nodes both to train on and to test on. Ask for fewer or more labels.")
+
+    def __repr__(self) -> str:
+        return f"Split({len(self.train):,} train, {len(self.validation):,} validation, {len(self.test):,} test)"
+
+
+def splits_per_class(
+    key: Array, labels: Any, count: int, *, validation: int = 0, num_splits: int = 10
+) -> tuple[Split, ...]:
+    """Draws `count` training and `validation` further nodes from each class. The other labelled ones are the test.
+
+    >>> gs.datasets.splits_per_class(jax.random.key(0), [0, 0, 0, 1, 1, 1, -1], 1, num_splits=1)
+    (Split(2 train, 0 validation, 4 test),)
+    """
+    count, validation = checks.as_size("count", count), checks.as_size("validation", validation, minimum=0)
+
+    def sizes(members: np.ndarray) -> tuple[Any, Any]:
+        if members.min() < count + validation:
+            raise ValueError(
+                f"The smallest class has {members.min()} labels, but {count + validation} are to be drawn."
+            )
+        return count, validation
+
+    return _drawn(key, labels, sizes, num_splits)
+
+
+def splits_by_share(
+    key: Array, labels: Any, share: float, *, validation: float = 0.0, num_splits: int = 10
+) -> tuple[Split, ...]:
+    """Draws a `share` of each class for training, at least one node, and a further share for `validation`."""
+    checks.require("share", share, lambda v: (v > 0) & (v < 1), "it must be above 0 and below 1")
+    checks.require(
+        "validation", validation, lambda v: (v >= 0) & (v + share < 1), "it must be from 0 to below 1 - share"
+    )
+    return _drawn(key, labels, lambda m: (np.maximum(np.round(share * m), 1), np.round(validation * m)), num_splits)
+
+
+def stratified_folds(key: Array, labels: Any, num_folds: int = 5) -> tuple[Split, ...]:
+    """Deals the labelled nodes of each class into folds. Each split tests on one fold, and trains on the others."""
+    nodes, _ = _shuffled_by_class(_generator(key), _as_integers(labels))
+    folds = np.arange(len(nodes)) % checks.as_size("num_folds", num_folds, minimum=2, maximum=max(len(nodes), 2))
+    return tuple(Split(np.sort(nodes[folds != fold]), test=np.sort(nodes[folds == fold])) for fold in range(num_folds))
+
+
+def _generator(key: Array) -> np.random.Generator:
+    checks.require_key(key)
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def _as_integers(labels: Any) -> np.ndarray:
+    labels = numbered({"labels": labels}, None)[0]["labels"]
+    labels = checks.as_ids("labels", labels, (None,), "one for each node", start=-1, stop=2**31 - 1)
+    if not (labels >= 0).any():
+        raise ValueError("labels holds no class, so there is nothing to split.")
+    return labels
+
+
+def _shuffled_by_class(rng: np.random.Generator, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the labelled nodes, a class after another, and the size of each class."""
+    nodes = rng.permutation(np.flatnonzero(labels >= 0))
+    return nodes[np.argsort(labels[nodes], kind="stable")], np.unique(labels[nodes], return_counts=True)[1]
+
+
+def _drawn(
+    key: Array, labels: Any, sizes: Callable[[np.ndarray], tuple[Any, Any]], num_splits: int
+) -> tuple[Split, ...]:
+    rng, labels = _generator(key), _as_integers(labels)
+
+    def draw() -> Split:
+        nodes, members = _shuffled_by_class(rng, labels)
+        ranks = np.arange(len(nodes)) - np.repeat(np.cumsum(members) - members, members)
+        train, validation = (np.repeat(np.broadcast_to(size, members.shape), members) for size in sizes(members))
+        parts = (ranks >= train).astype(int) + (ranks >= train + validation)
+        return Split(np.sort(nodes[parts == 0]), validation=np.sort(nodes[parts == 1]), test=np.sort(nodes[parts == 2]))
+
+    return tuple(draw() for _ in range(checks.as_size("num_splits", num_splits)))

@@ -1,0 +1,125 @@
+"""From a frame of mixed columns to points."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphssl_jax._src.base import frames
+from graphssl_jax._src.base.sizes import aligned_empty
+from graphssl_jax._src.base.stored import public
+
+_MAX_SAMPLE_ROWS = 100_000
+_BLOCK_ROWS = 2**15
+# Of the result. Categories and words get fewer columns where more would pass this, but never fewer than eight.
+_ENOUGH_ENTRIES, _MIN_WIDTH = 2**28, 8
+
+
+@public
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Preparation:
+    """The result of `preparation`. Call it on a frame with the same columns, and print it to see what it does."""
+
+    _encoders: dict[str, Any]
+
+    @property
+    def report(self) -> dict[str, str]:
+        """What becomes of each column, by name."""
+        return {name: encoder.account for name, encoder in self._encoders.items()}
+
+    def __call__(self, frame: Any) -> np.ndarray:
+        """Returns `float32[rows, d]`. Columns are found by name. An unseen category or word counts as none."""
+        import pyarrow as pa
+
+        used = {name: encoder for name, encoder in self._encoders.items() if encoder.width}
+        columns = frames.in_order("frame", _columns(frame), used)
+        size = len(next(iter(columns.values())))
+        points, start = aligned_empty((size, sum(encoder.width for encoder in used.values())), np.float32), 0
+        for name, encoder in used.items():
+            column = frames.as_column(columns[name])
+            for row in range(0, size, _BLOCK_ROWS):
+                block = np.zeros((min(_BLOCK_ROWS, size - row), encoder.width), np.float32)
+                try:
+                    encoder.write(column.slice(row, _BLOCK_ROWS), block)
+                except pa.ArrowException as error:
+                    raise ValueError(
+                        f"Column {name!r} was taken for {encoder.account}, but does not fit: {error}."
+                    ) from None
+                points[row : row + _BLOCK_ROWS, start : start + encoder.width] = block
+            start += encoder.width
+        return points
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}: {account}" for name, account in self.report.items())
+
+
+def preparation(frame: Any, *, ignore: Collection[str] = ()) -> Preparation:
+    """Learns how to turn a frame's columns into numbers that weigh about alike in a distance. Cannot be traced.
+
+    Numbers and dates are standardised, with long tails compressed. Categories and the words of a text get a column
+    each, for up to 64 and 256 of the commonest. Constant columns and identifiers are left out. It learns from at most
+    100,000 rows, and uses no labels.
+
+    Args:
+        frame: Of pandas, Polars or Arrow.
+        ignore: The names of columns to leave out.
+
+    >>> import pyarrow
+    >>> frame = pyarrow.table({"metres": [1.6, 1.7, 1.8], "club": ["chess", "Chess", "golf"], "year": [2020] * 3})
+    >>> prepare = gs.preparation(frame)
+    >>> prepare
+    metres: a number, standardised
+    club: 2 categories, with a column for each
+    year: left out, as it is constant
+    >>> prepare(frame).astype(float).round(1).tolist()
+    [[-1.2, 1.0, 0.0], [0.0, 1.0, 0.0], [1.2, 0.0, 1.0]]
+    """
+    from graphssl_jax._src.frames import encoders, kinds  # these load Arrow
+
+    columns, ignore = _columns(frame), [ignore] if isinstance(ignore, str) else ignore
+    frames.in_order("frame", columns, ignore)
+    size = len(next(iter(columns.values()), ()))
+    if size == 0:
+        raise ValueError("frame has no rows, or no columns.")
+    rows = np.sort(np.random.default_rng(0).permutation(size)[:_MAX_SAMPLE_ROWS])
+    most = max(_ENOUGH_ENTRIES // (size * len(columns)), _MIN_WIDTH)
+    found: dict[str, Any] = {}
+    samples = {}
+    for name, values in columns.items():
+        if name in ignore:
+            found[name] = encoders.Dropped(ignore[name] if isinstance(ignore, Mapping) else "you asked")
+        elif kinds.counts_rows(column := frames.as_column(values)):
+            found[name] = encoders.Dropped("it counts the rows")
+        else:
+            samples[name] = column.take(rows) if size > _MAX_SAMPLE_ROWS else column
+            is_categorical = str(values.dtype if hasattr(values, "dtype") else values.type).startswith(
+                ("category", "dictionary")
+            )
+            found[name] = kinds.encoder_for(name, samples[name], most, is_categorical=is_categorical)
+    result = Preparation(kinds.with_shared_unit(found, samples))
+    if not any(encoder.width for encoder in found.values()):
+        raise ValueError(f"No column tells the rows apart. {'; '.join(str(result).splitlines()[:5])}.")
+    return result
+
+
+def _columns(frame: Any) -> dict[str, Any]:
+    if not frames.is_frame(frame):
+        raise TypeError(f"frame has type {type(frame).__name__}, but must be a data frame of pandas, Polars or Arrow.")
+    return frames.columns_of(frame)
+
+
+def as_point_arrays(x: Any, queries: Any) -> tuple[Any, Any]:
+    """Returns frames as arrays. Numbers stay as they are, and a frame with other columns is prepared."""
+    if not frames.is_frame(x):
+        return x, queries
+    columns = frames.columns_of(x)
+    if (numbers := frames.as_numbers(columns)) is None:
+        prepare = preparation(x)
+        return prepare(x), None if queries is None else prepare(queries)
+    # Columns that share no name can only be meant by position.
+    if frames.is_frame(queries) and not columns.keys().isdisjoint(frames.columns_of(queries)):
+        queries = frames.as_numbers(frames.in_order("queries", frames.columns_of(queries), columns))
+        if queries is None:
+            raise ValueError("queries has columns that are not numbers, but x has none.")
+    return numbers, queries
