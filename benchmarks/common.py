@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import published
 import scipy.sparse
 
 import graphssl_jax as gs
@@ -27,9 +28,25 @@ def data_path(name: str) -> pathlib.Path:
 
 
 @functools.cache
+def benchmark(name: str) -> "gs.Dataset":
+    data = load(name)
+    split = gs.datasets.Split(data["train"], validation=data["val"], test=data["test"])
+    return gs.Dataset(graph=data["graph"], features=data["features"], labels=data["labels"], splits=(split,))
+
+
+def accuracies(data: "gs.Dataset", methods: dict[str, Any], num_seeds: int) -> list[str]:
+    """Returns each method's test accuracy in percent, with its standard deviation."""
+    scores = gs.evaluate(jax.random.key(0), data, methods, num_seeds=num_seeds).scores
+    return [
+        f"{name} {100 * s['accuracy'].mean():.1f} ± {100 * s['accuracy'].std(ddof=1):.1f}" for name, s in scores.items()
+    ]
+
+
+@functools.cache
 def load(name: str) -> dict[str, Any]:
     """Returns a data set's arrays, and its `graph` and sparse `features` where it has them."""
-    data = dict(np.load(data_path(f"{name}.npz")))
+    has_copy = os.environ.get("GRAPHSSL_DATA") and data_path(f"{name}.npz").exists()
+    data = dict(np.load(data_path(f"{name}.npz"))) if has_copy else published.read(name, data_path)
     if "edges" in data:
         data["graph"] = gs.from_edges(*data["edges"].T, num_nodes=len(data["labels"]))
     if "features_data" in data:

@@ -1,15 +1,15 @@
 """The networks' accuracy on the public splits of the citation graphs, beside the published figures."""
 
+import dataclasses
 import functools
 import os
-import time
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 import scipy.sparse
-from common import keep_only, load, main, report
+from common import accuracies, benchmark, load, main, report
 from jax import Array
 from jax.tree_util import Partial
 
@@ -117,43 +117,30 @@ def unsupervised_step(name: str, width: int, dropout: float, learning_rate: floa
 
 
 def unsupervised_sage(
-    key: Array, name: str, *, width: int = 64, dropout: float = 0.5, learning_rate: float = 0.01, num_steps: int = 100
+    key: Array,
+    name: str,
+    labels: Any,
+    *,
+    width: int = 64,
+    dropout: float = 0.5,
+    learning_rate: float = 0.01,
+    num_steps: int = 100,
 ) -> Array:
     """Trains on random walks alone, then fits a classifier to the frozen vectors of the labelled nodes."""
-    data, (init_key, key) = load(name), jax.random.split(key)
+    init_key, key = jax.random.split(key)
     step, init, embed = unsupervised_step(name, width, dropout, learning_rate)
     vectors = np.asarray(embed(gs.fit(key, step, step.init(init(init_key)), num_steps=num_steps).params))
     vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    return gs.logistic_regression(vectors[data["train"]], data["labels"][data["train"]]).predict(vectors)
-
-
-def predict(method: str, name: str, seed: int, **options: Any) -> np.ndarray:
-    data, key = load(name), jax.random.key(seed)
-    if method == "unsupervised_sage":
-        return np.asarray(unsupervised_sage(key, name, **options))
-    features = unit_variance_once_propagated(name, options["order"]) if options.get("standardize") else data["features"]
-    labels, validation_labels = (keep_only(data["labels"], data[part]) for part in ("train", "val"))
-    result = gs.classify(
-        key,
-        labels,
-        graph=data["graph"],
-        features=features,
-        validation_labels=validation_labels,
-        method=method,
-        **options,
-    )
-    return np.asarray(result.labels)
+    return gs.logistic_regression(vectors, labels).predict_probabilities(vectors)
 
 
 def accuracy(method: str, name: str, num_seeds: int = 10, **options: Any) -> str:
-    """Returns the mean test accuracy and its standard deviation, over three seeds if a run takes over a minute."""
-    data, scores = load(name), []
-    for seed in range(num_seeds):
-        start = time.perf_counter()
-        scores.append(100 * (predict(method, name, seed, **options) == data["labels"])[data["test"]].mean())
-        if seed == 2 and time.perf_counter() - start > 60:
-            break
-    return f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f} ({len(scores)} seeds)"
+    data, runner = benchmark(name), {"method": method, **options}
+    if method == "unsupervised_sage":
+        runner = gs.WholeMethod(lambda key, labels, **_: unsupervised_sage(key, name, labels, **options))
+    elif options.get("standardize"):
+        data = dataclasses.replace(data, features=unit_variance_once_propagated(name, options["order"]))
+    return accuracies(data, {method: runner}, 3 if name == "pubmed" and method != "gcn" else num_seeds)[0]
 
 
 def published() -> None:
@@ -161,17 +148,17 @@ def published() -> None:
     for method in os.environ.get("METHODS", " ".join(PUBLISHED)).split():
         for name in os.environ.get("DATA_SETS", " ".join(DATA_SETS)).split():
             figure = PUBLISHED[method][DATA_SETS.index(name)]
-            report(method, name, accuracy(method, name, **paper_settings(method, name)), f"published {figure}")
+            report(name, accuracy(method, name, **paper_settings(method, name)), f"published {figure}")
 
 
 def defaults() -> None:
     for method in ("gcn", "gat", "appnp", "grand", "sage"):
-        report(f"classify's {method}", "cora", accuracy(method, "cora", 3), f"published {PUBLISHED[method][0]}")
+        report("cora", accuracy(method, "cora", 3), f"published {PUBLISHED[method][0]}")
 
 
 def terms() -> None:
     for term, options in TERMS.items():
-        report("gcn", "cora", term, accuracy("gcn", "cora", 5, **options))
+        report("cora", term, accuracy("gcn", "cora", 5, **options))
 
 
 if __name__ == "__main__":

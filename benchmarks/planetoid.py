@@ -1,59 +1,39 @@
-"""Planetoid's accuracy on the citation graphs, with its defaults. Each section prints rows of a table."""
+"""Planetoid's accuracy on the citation graphs, with its defaults."""
 
-import jax
+import functools
+from typing import Any
+
 import numpy as np
-from common import keep_only, load, main, report, timed
+from common import accuracies, benchmark, main, report
 
 import graphssl_jax as gs
 
-SEEDS = range(5)
-PUBLISHED = {
-    "cora": {"G": 69.1, "T": 75.7, "I": 61.2},
-    "citeseer": {"G": 49.3, "T": 62.9, "I": 64.7},
-    "pubmed": {"G": 66.4, "T": 75.7, "I": 77.2},
-}
+PUBLISHED = {"cora": (69.1, 75.7, 61.2), "citeseer": (49.3, 62.9, 64.7), "pubmed": (66.4, 75.7, 77.2)}
 
 
-def predict_test_nodes(name: str, variant: str, seed: int) -> jax.Array:
-    data, key = load(name), jax.random.key(seed)
-    graph, features, test = data["graph"], data["features"], data["test"]
-    labels, validation = (keep_only(data["labels"], data[part]) for part in ("train", "val"))
-    if variant == "I":
-        seen = np.setdiff1d(np.arange(graph.num_nodes), test)
-        options = {"features": features[seen], "validation_labels": validation[seen], "inductive": True}
-        return gs.planetoid(key, gs.subgraph(graph, seen), labels[seen], **options).predict(features[test])
-    features = features if variant == "T" else None
-    return gs.planetoid(key, graph, labels, features=features, validation_labels=validation).labels[test]
+def graph_only(key: Any, labels: np.ndarray, *, features: Any, **inputs: Any) -> gs.Classification:
+    return gs.classify(key, labels, **inputs, method="planetoid")
 
 
-def measure(name: str, variant: str) -> None:
-    runs = [timed(lambda seed=seed: predict_test_nodes(name, variant, seed)) for seed in SEEDS]
-    seconds, predictions = map(np.array, zip(*runs, strict=True))
-    accuracies = 100 * (predictions == load(name)["labels"][load(name)["test"]]).mean(axis=1)
-    unreached = f"{(predictions < 0).mean():.1%} out of reach, counted wrong" if (predictions < 0).any() else ""
-    report(
-        f"Planetoid-{variant}, {name}",
-        f"{accuracies.mean():.1f} ± {accuracies.std():.1f}%",
-        f"published {PUBLISHED[name][variant]}%",
-        f"{seconds[1:].min():.1f} s, first call {seconds[0]:.1f} s",
-        unreached,
-    )
+def inductive(
+    test: np.ndarray, key: Any, labels: np.ndarray, *, graph: Any, features: Any, validation_labels: Any
+) -> Any:
+    seen = np.setdiff1d(np.arange(graph.num_nodes), test)
+    options = {"features": features[seen], "validation_labels": validation_labels[seen], "inductive": True}
+    model = gs.planetoid(key, gs.subgraph(graph, seen), labels[seen], **options)
+    return gs.one_hot(model.predict(features), labels.max() + 1)
 
 
-def graph_only() -> None:
-    for name in PUBLISHED:
-        measure(name, "G")
-
-
-def transductive() -> None:
-    for name in PUBLISHED:
-        measure(name, "T")
-
-
-def inductive() -> None:
-    for name in PUBLISHED:
-        measure(name, "I")
+def variants() -> None:
+    for name, figures in PUBLISHED.items():
+        on_new_nodes = functools.partial(inductive, benchmark(name).splits[0].test)
+        methods = {
+            "graph only": gs.WholeMethod(graph_only),
+            "transductive": "planetoid",
+            "inductive": gs.WholeMethod(on_new_nodes),
+        }
+        report(name, *accuracies(benchmark(name), methods, 5), f"published {figures}")
 
 
 if __name__ == "__main__":
-    main(graph_only, transductive, inductive)
+    main(variants)

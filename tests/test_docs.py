@@ -63,3 +63,13 @@ def test_the_documented_p_laplacian_rule_is_harmonic_at_two_and_has_right_gradie
 
     differences = [(score(graph.weights + step) - score(graph.weights - step)) / 2e-5 for step in 1e-5 * jnp.eye(5)]
     assert jnp.allclose(jax.grad(score)(graph.weights), jnp.array(differences), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_readmes_table_of_three_methods_on_cora(data_folder, monkeypatch):
+    monkeypatch.setenv("GRAPHSSL_CACHE", str(data_folder / "originals"))
+    (source,) = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    exec(source, variables := {})
+    assert len(source.splitlines()) <= 6
+    means = [runs["accuracy"].mean() for runs in variables["table"].scores.values()]
+    assert means == pytest.approx([0.71, 0.815, 0.835], abs=0.03)

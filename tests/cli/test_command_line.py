@@ -6,6 +6,7 @@ import sys
 
 import jax
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import graphssl_jax as gs
@@ -180,3 +181,58 @@ def test_a_component_with_neither_labels_nor_features_gets_no_label(run):
     pathlib.Path("points.csv").write_text("id,x\n007,160\nNA,179\nZoë,180\n", "utf-8")
     assert run(f"{CLASSIFY} --features points.csv --method logistic_regression")[0] == 0
     assert (written_labels()["far"], written_labels()["NA"][0]) == (("", 0), "golf")
+
+
+def test_one_table_comes_back_in_its_order_with_its_classes_filled(run):
+    rows = [f"n{99 - i},{i % 2 * 1e3 + i},=c{i % 2},{['ant', 'bee'][i] if i < 2 else ''}" for i in range(30)]
+    pathlib.Path("table.csv").write_text("\n".join(["id,weight,colour,species", *rows]))
+    status, lines = run("classify --features table.csv --label-column species --out out.csv")
+    assert status == 0 and "  colour: 2 categories, with a column for each" in lines
+    with open("out.csv", newline="") as file:
+        found = [(row["node"], row["label"], row["species"], row["colour"]) for row in csv.DictReader(file)]
+    assert found == [(f"n{99 - i}", *[["ant", "bee"][i % 2]] * 2, f"'=c{i % 2}") for i in range(30)]
+    assert run("classify --features table.csv --out out.parquet")[0] == 0
+    assert pyarrow.parquet.read_table("out.parquet")["colour"][0].as_py() == "=c0"
+
+
+def test_set_reaches_the_method(run):
+    assert run(f"{CLASSIFY} --method label_spreading --set alpha=0.001")[0] == 0
+    assert written_labels()["'=A1"][1] > 0.99
+    for setting, status, message in ("alpha=2", 1, "alpha is 2"), ("beta=2", 1, "'beta'"), ("alpha", 2, "NAME=VALUE"):
+        found, lines = run(f"{CLASSIFY} --method label_spreading --set {setting}")
+        assert found == status and message in lines[-1]
+
+
+def test_evaluate_prints_and_writes_a_table(data_folder, monkeypatch, capsys):
+    monkeypatch.setenv("GRAPHSSL_CACHE", str(data_folder / "originals"))
+    assert main(["evaluate", "--dataset", "cora", "--methods", "label_spreading", "harmonic", "--out", "t.csv"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [
+        "method",
+        "label_spreading",
+        "harmonic",
+    ]
+    with open("t.csv", newline="") as file:
+        assert 0.68 < float(next(csv.DictReader(file))["accuracy"]) < 0.75
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "option", "column", "floor"),
+    [
+        ("credit", "--label-column default", 16, 0.6),
+        ("adult-test", "", 14, 0.74),
+        ("horse-colic", "--label-column 24", 23, 0.7),
+    ],
+)
+def test_published_tables_go_from_file_to_labels(run, data_folder, name, option, column, floor):
+    rows, start = (
+        [line.split(",") for line in (data_folder / f"tables/{name}.csv").read_text().splitlines() if line],
+        int(name == "credit"),
+    )
+    truth = [row[column].strip() for row in rows[start:]]
+    for number, row in enumerate(rows[start:]):
+        row[column] = "" if number % 5 else row[column]
+    pathlib.Path("table.csv").write_text("\n".join(map(",".join, rows)))
+    assert run(f"classify --features table.csv {option} --out out.csv")[0] == 0
+    is_right = [label == true for (label, _), true in zip(written_labels().values(), truth, strict=True)]
+    assert np.mean(np.delete(is_right, np.s_[::5])) > floor

@@ -99,3 +99,34 @@ def test_a_coarsened_graph_keeps_its_few_steps_under_jit_with_other_weights():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         gs.laplacian_solve(GRAPH, B, **options)
+
+
+PATH = gs.from_edges(range(39), range(1, 40), num_nodes=40)
+IS_END = np.arange(40) % 39 == 0
+
+
+def test_a_graph_first_met_without_weights_is_planned_again():
+    graph, targets = gs.from_edges([0, 1, 2], [1, 2, 3], num_nodes=4), gs.one_hot([0, -1, -1, 1], 2)
+    gs.harmonic(graph.with_weights(np.zeros(3)), targets)
+    assert gs.predict(gs.harmonic(graph, targets).scores).tolist() == [0, 0, 1, 1]
+
+
+def test_products_that_would_underflow_are_rescaled():
+    values = np.linspace(1e-15, 2e-15, 40)
+    solution = gs.laplacian_solve(PATH.with_weights(np.full(39, 1e-25)), np.zeros(40), mask=IS_END, values=values)
+    assert_allclose(solution.value, values, rtol=1e-4)
+
+
+def test_a_small_shift_behind_a_weak_edge_holds_a_clique():
+    pairs = np.hstack([np.triu_indices(30, 1), [[0, 1], [30, 31]]])
+    graph = gs.from_edges(*pairs, np.append(RNG.uniform(0.5, 1, 435), [4e-5, 4e-5]), num_nodes=32)
+    shift = 4e-8 * (np.arange(32) >= 30)
+    assert_allclose(gs.laplacian_solve(graph, shift * (np.arange(32) - 29), shift=shift).value[:30], 1.5, atol=1e-4)
+
+
+def test_a_large_column_hides_no_error_of_a_small_one():
+    shift, b = 1e8 * IS_END + 0.01, np.zeros((40, 2))
+    b[IS_END, 0], b[20, 1] = [1e2, 2e2], 1
+    matrix = np.float64(gs.to_dense(PATH))
+    exact = np.linalg.solve(np.diag(matrix.sum(axis=1) + shift) - matrix, b)
+    assert_allclose((gs.laplacian_solve(PATH, b, shift=shift).value - exact) / exact.max(axis=0), 0, atol=1e-4)

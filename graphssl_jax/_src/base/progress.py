@@ -19,7 +19,7 @@ _DELAY_SECONDS = 2.0
 _POLL_SECONDS = 0.2
 
 # By ticket, a list of the share that each watched run has done. A run whose ticket is gone is to stop.
-_watched: dict[int, list[float]] = {}
+_watched: dict[int, list[float]] = {-1: [0.0]}
 _tickets = itertools.count()
 _are_shown = contextvars.ContextVar("are_shown", default=True)
 
@@ -80,6 +80,8 @@ def watched(title: str, run: Callable[[np.int32], T], *, progress: bool = True) 
 
     Python sees no signal while it waits for a compiled loop, so another thread does the waiting.
     """
+    if threading.current_thread() is not threading.main_thread():
+        return run(np.int32(-1))  # which no signal reaches
     ticket = next(_tickets) % 2**31
     done = _watched[ticket] = [0.0]
     with concurrent.futures.ThreadPoolExecutor(1) as pool:

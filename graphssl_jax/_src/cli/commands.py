@@ -26,9 +26,8 @@ def classify(options: argparse.Namespace) -> None:
     data = _read(options, writing.LABEL_FORMATS)
     assert data.labels is not None and data.classes is not None
     if (data.labels >= 0).all():
-        say(
-            f"warning: {options.labels or options.features or options.edges}: every node has a label already, so the output only repeats them."
-        )
+        path = options.labels or options.features or options.edges
+        say(f"warning: {path}: every node has a label already, so the output only repeats them.")
     say(f"Classifying {counted(len(data.nodes), 'node')} by {options.method}...")
     inputs = {"graph": data.graph, "features": data.features, "has_features": data.has_features}
     result = gs.classify(
@@ -75,9 +74,7 @@ def evaluate(options: argparse.Namespace) -> None:
         splits = gs.datasets.stratified_folds(key, data.labels, options.folds or 5)[: options.splits]
     else:
         splits = data.splits[: options.splits]
-    say(
-        f"Evaluating on {counted(len(splits), 'split')}, with {counted(options.seeds, 'seed')} each. The first is {splits[0]}."
-    )
+    say(f"Evaluating on {counted(len(splits), 'split')}, of which the first is {splits[0]}...")
     methods = [{"method": name, **dict(options.set)} for name in options.methods]
     result = gs.evaluate(key, data, methods, splits=splits, num_seeds=options.seeds)
     print(result, flush=True)

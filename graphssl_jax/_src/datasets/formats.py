@@ -48,11 +48,11 @@ def unpickled(data: bytes) -> Any:
     return value
 
 
-def _simple_graph(ends: np.ndarray, size: int, *, directed: bool = False) -> Graph:
+def _simple_graph(ends: np.ndarray, size: int) -> Graph:
     """Without self-loops and repeats, and in order."""
     ends = ends[ends[:, 0] != ends[:, 1]].astype(np.int64)
-    keys = np.unique((ends if directed else np.sort(ends, axis=1)) @ [size, 1])
-    return from_edges(*np.divmod(keys, size), num_nodes=size, directed=directed)
+    keys = np.unique(np.sort(ends, axis=1) @ [size, 1])
+    return from_edges(*np.divmod(keys, size), num_nodes=size)
 
 
 def planetoid(*files: bytes) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def heterophilous(file: bytes, *, directed: bool = False) -> dict[str, Any]:
     arrays = np.load(io.BytesIO(file))
     labels, masks = arrays["node_labels"], (arrays[f"{part}_masks"] for part in ("train", "val", "test"))
     return {
-        "graph": _simple_graph(arrays["edges"], len(labels), directed=directed),
+        "graph": from_edges(*arrays["edges"].T, num_nodes=len(labels), directed=directed),
         "features": arrays["node_features"],
         "labels": labels.astype(np.int32),
         "splits": tuple(Split(train, validation=val, test=test) for train, val, test in zip(*masks, strict=True)),

@@ -17,8 +17,8 @@ def load(name: str, *, progress: bool = True) -> Dataset:
     """Returns a public benchmark, with its standard `splits`, a `citation` and its `source`. Cannot be traced.
 
     Its files are downloaded once, into the folder `GRAPHSSL_CACHE` or else the user's cache folder, and their hashes
-    are checked at every load. `GRAPHSSL_MIRROR` names another address that serves them. Graphs have no self-loops
-    and no weights, and are undirected unless the name says otherwise.
+    are checked at every load. `GRAPHSSL_MIRROR` names another address that serves them. Graphs have no weights,
+    and are undirected unless the name says otherwise.
 
     Args:
         name: One of `NAMES`.

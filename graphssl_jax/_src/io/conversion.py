@@ -55,11 +55,11 @@ def _as_csv(source: Source, rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def _from_parquet(source: Source) -> Source:
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     text = pa.BufferOutputStream()
     try:
-        file = pyarrow.parquet.ParquetFile(pa.py_buffer(source.data))
+        file = parquet.ParquetFile(pa.py_buffer(source.data))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         source.require_unpacked_size(
             sum(group.total_byte_size + group.num_rows * group.num_columns for group in groups)

@@ -135,6 +135,11 @@ def _require_shared_names(parts: list[Part], masks: np.ndarray, names: Any) -> N
                     f"the nodes {first} to {first + other_mask.sum() - 1:,}. {remedy}",
                     _line_of(part, name),
                 )
+    for part in (part for part in parts if isinstance(part, Labels) and part.is_numbered and part.table is not None):
+        if not any(isinstance(other, Features) and other.is_numbered for other in parts):
+            raise part.source.error(
+                "it has 1 column, so it does not say which nodes its labels are for. Add a column named id"
+            )
     for part, mask in zip(parts[1:], masks[1:], strict=True):
         if not (mask & masks[0]).any():
             ours, theirs = (shown(*names.take(np.flatnonzero(m)[:2]).to_pylist()) for m in (mask, masks[0]))

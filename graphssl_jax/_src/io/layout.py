@@ -138,7 +138,7 @@ def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
 def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *, forced: bool) -> Row | None:
     width = _commonest(row.num_filled for row in rows if row.num_filled > 1)
     for index, row in enumerate(rows):
-        if _heads(rows[index:], kind) and not _is_title(rows[index : index + 2], kind, separator, width):
+        if _heads(rows, index, kind) and not _is_title(rows[index : index + 2], kind, separator, width):
             if not forced and _has_data_above(rows, index, width):
                 raise source.error(
                     f"{shown(*row.cells)} looks like a header, but the lines above it look like data. "
@@ -170,23 +170,24 @@ def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *,
 
 def _heads_from_a_comment(comment: Row, rows: list[Row], kind: Kind) -> bool:
     """As NumPy writes a header. Any words would do for features, so those need more of a sign."""
-    fits = len(comment.cells) == len(rows[0].cells) and _heads([comment, *rows], kind)
+    fits = len(comment.cells) == len(rows[0].cells) and _heads([comment, *rows], 0, kind)
     is_plain = kind.name != "features" or bool(headers.find(comment.cells, headers.NODE | headers.LABEL))
     return (
-        fits and (is_plain or is_number(rows[0].cells[0])) and not any(_heads(rows[i:], kind) for i in range(len(rows)))
+        fits and (is_plain or is_number(rows[0].cells[0])) and not any(_heads(rows, i, kind) for i in range(len(rows)))
     )
 
 
-def _heads(rows: list[Row], kind: Kind) -> bool:
-    """Whether the first row names the columns of the rest."""
-    cells, below = rows[0].cells, [row.cells for row in rows[1:] if row.cells != rows[0].cells]
+def _heads(rows: list[Row], index: int, kind: Kind) -> bool:
+    """Whether that row names the columns of those below."""
+    cells = rows[index].cells
+    below, others = ([row.cells for row in part if row.cells != cells] for part in (rows[index:], rows))
     if kind.name == "edges" and headers.heads_matrix(cells, below):
         return True
     if kind.name == "labels" and len(cells) == 1:
         return bool(headers.find(cells, headers.LABEL)) and all(len(row) == 1 for row in below)
     # Features may be words too, but a column's name is not one of its values.
     recurs = kind.name == "features" and any(
-        a == b and a[:1].isalpha() for row in below for a, b in zip(cells, row, strict=False)
+        a == b and a[:1].isalpha() for row in others for a, b in zip(cells, row, strict=False)
     )
     return kind.is_header(cells) and not recurs
 

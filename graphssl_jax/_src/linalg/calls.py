@@ -20,7 +20,8 @@ from graphssl_jax._src.linalg.solvers import Solver, tolerance
 Result = TypeVar("Result")
 
 # A smaller shift, as a share of the diagonal, is like a weak link to a fixed node.
-_MIN_MILD_SHIFT = 9e-4
+MIN_MILD_SHIFT = 9e-4
+_ORDINARY = 2.0**30
 # Nodes and edges, times columns, from which a solve may take seconds.
 _MIN_WATCHED_WORK = 2**20
 
@@ -64,15 +65,21 @@ def call_on_graph(
     hints = Hints(**promises)
     if solver._is_direct or not can_plan(graph):
         return run(graph, by_node, hints)
-    plan, _, inner, is_mild, has_hubs = prepared(graph)
+    plan, _, inner, is_mild, has_hubs, heaviest = prepared(graph)
     shares = np.asarray(shift_shares())
-    is_mild &= bool(((shares == 0) | (shares >= _MIN_MILD_SHIFT)).all())
+    is_mild &= bool(((shares == 0) | (shares >= MIN_MILD_SHIFT)).all())
     hierarchy = plan.hierarchy if is_mild or plan.hierarchy.levels else None
     attempts = [dataclasses.replace(hints, kind="mild" if is_mild else "any", hierarchy=hierarchy)]
     # A much smaller program goes first where it is likely to do.
-    if is_mild and not has_hubs and not plan.hierarchy.levels and solver._is_conjugate_gradient:
+    if (
+        is_mild
+        and not has_hubs
+        and not plan.hierarchy.levels
+        and solver._is_conjugate_gradient
+        and _are_ordinary(heaviest, by_node)
+    ):
         # The steps of the damped one grow as the shifts shrink, which only a small graph can afford.
-        if shares.min() >= (_MIN_MILD_SHIFT if graph.num_nodes <= LARGE else DAMPED) and by_node[-1] is None:
+        if shares.min() >= (MIN_MILD_SHIFT if graph.num_nodes <= LARGE else DAMPED) and by_node[-1] is None:
             attempts.insert(0, dataclasses.replace(hints, kind="damped"))
         elif graph.num_nodes <= LARGE:
             attempts.insert(0, dataclasses.replace(attempts[0], is_trial=True))
@@ -95,6 +102,13 @@ def call_on_graph(
         if result.converged or _was_cut_short(result, solver):
             break
     return _map_rows(brought_out, result)
+
+
+def _are_ordinary(*arrays: Any) -> bool:
+    """Whether nothing is so small or large that it needs the rescaling which the small programs leave out."""
+    floats = (array for array in map(np.asarray, jax.tree.leaves(arrays)) if array.dtype.kind == "f")
+    sizes = (max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None)) for array in floats)
+    return all(size == 0 or 1 / _ORDINARY < size < _ORDINARY for size in sizes)
 
 
 def _was_cut_short(result: Any, solver: Solver) -> bool:

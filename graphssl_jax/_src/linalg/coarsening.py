@@ -37,6 +37,7 @@ class Prepared(NamedTuple):
     graph: Graph
     is_mild: bool  # no link is so weak that the hierarchy could miss an error behind it
     has_hubs: bool
+    heaviest: float
 
 
 # By the identity of a graph's senders, for as long as those live.
@@ -64,6 +65,9 @@ def coarsen(graph: Graph) -> Graph:
 
 def can_plan(graph: Graph) -> bool:
     is_plain = graph.mesh is None and not graph.directed and checks.is_concrete(graph.senders, graph.receivers)
+    # NumPy's arrays can change under the same identity, and JAX would narrow the copy of a wider dtype.
+    is_plain = is_plain and isinstance(graph.senders, jax.Array) and isinstance(graph.weights, jax.Array)
+    is_plain = is_plain and graph.weights.dtype == jax.dtypes.canonicalize_dtype(graph.weights.dtype)
     return is_plain and graph._layouts[0].kind(2 * graph.num_edges) != "dense"
 
 
@@ -90,15 +94,16 @@ def prepared(graph: Graph) -> Prepared:
     inner = dataclasses.replace(inner, node_mask=node_mask, _roots=plan.roots)
     lightest, heaviest = weights.min(where=weights != 0, initial=np.inf), weights.max(initial=0)
     is_mild = bool(np.isfinite(heaviest) and lightest >= MILD * float(heaviest))
-    result = _prepared[name] = Prepared(plan, source, inner, is_mild, has_hubs)
+    result = _prepared[name] = Prepared(plan, source, inner, is_mild, has_hubs, float(heaviest))
     return result
 
 
 def _differ(old: np.ndarray, new: np.ndarray) -> bool:
+    if ((old == 0) != (new == 0)).any():
+        return True
     with np.errstate(all="ignore"):
-        ratios = np.where(old == new, np.where(old == 0, np.nan, 1), np.nan_to_num(new / old, nan=0))
-        least, most = np.fmin.reduce(ratios, initial=np.inf), np.fmax.reduce(ratios, initial=0)
-        return not (least > 0 and most <= MAX_CHANGE * least and most < np.finfo(ratios.dtype).max)
+        ratios = np.divide(new[old != 0], old[old != 0], dtype=float)
+        return len(ratios) > 0 and not 0 < ratios.max() <= MAX_CHANGE * ratios.min() < np.inf
 
 
 def _plan(graph: Graph, weights: np.ndarray) -> Plan:

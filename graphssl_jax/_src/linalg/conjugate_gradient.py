@@ -30,7 +30,7 @@ class ConjugateGradient(Solver):
     Attributes:
         tol: The relative residual to reach in every column, in the preconditioner's norm. `None` is
             1e-6 in float32 and 1e-12 in float64. The estimate of the error must be small too. May be traced.
-        max_steps: The limit for one solve. May be traced.
+        max_steps: The limit on the steps to the tolerance. Rows that are too faint for it may take more. May be traced.
         check_derivatives: A derivative solve has no flag to return, so one that does not converge
             gives NaN. If false, it gives its last iterate.
     """

@@ -34,8 +34,11 @@ def solve_damped(graph: Graph, shift: Array, b: Array, free: Array, fixed: Array
     goal = jnp.maximum(tolerance(solver.tol, b.dtype), jnp.finfo(b.dtype).eps ** 2).astype(b.dtype) ** 2
 
     def is_unsettled(x: Array, residual: Array) -> Array:
-        errors, sizes = (columns.unfolded(jnp.abs(part)).sum(axis=1) for part in (inverse * residual, x))
-        return (errors - jnp.minimum(sizes / MARGIN, error_goal(solver, b.dtype) * sizes.max())).max() > 0
+        errors, sizes = (columns.unfolded(jnp.abs(part)) for part in (inverse * residual, x))
+        allowed = jnp.minimum(
+            sizes.sum(axis=1, keepdims=True) / MARGIN, error_goal(solver, b.dtype) * sizes.max(axis=0)
+        )
+        return (errors - allowed).max() > 0
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, residual, direction, momentum, energy, step, _, _ = state

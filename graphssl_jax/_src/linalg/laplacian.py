@@ -22,10 +22,10 @@ from graphssl_jax._src.graph.components import (
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
 from graphssl_jax._src.graph.operators import degrees, row_reducer
 from graphssl_jax._src.linalg import rounds, solvers
-from graphssl_jax._src.linalg.calls import call_on_graph
+from graphssl_jax._src.linalg.calls import MIN_MILD_SHIFT, call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.damped import solve_damped
-from graphssl_jax._src.linalg.hints import hints_of
+from graphssl_jax._src.linalg.hints import MILD, hints_of
 from graphssl_jax._src.linalg.solve import map_values, with_implicit_derivatives
 from graphssl_jax._src.linalg.solvers import Solution, Solver
 from graphssl_jax._src.linalg.system import System
@@ -102,6 +102,10 @@ def _shift_shares(graph: Graph, shift: Array) -> np.ndarray:
     if not shifts.any():
         return shifts
     degree = sum(np.bincount(ends, graph.weights, size + 1)[:size] for ends in (graph.senders, graph.receivers))
+    # A node whose shift holds up others is only as firm as that shift is beside their weights.
+    degree = (
+        degree if shifts.all() else np.maximum(degree, np.asarray(graph.weights).max(initial=0) * MILD / MIN_MILD_SHIFT)
+    )
     return shifts / np.where(shifts > 0, shifts + degree, 1)
 
 

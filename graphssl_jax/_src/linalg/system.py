@@ -22,7 +22,7 @@ _PATIENCE, _COARSE_PATIENCE = 300, 1500
 # Jacobi steps in a directed graph's preconditioner. An even number would be blind to a swing between two sides.
 _SWEEPS = 7
 _MAX_NOISE = 1e-2
-_ERROR_PER_STEP = 10  # of Jacobi's
+_ERROR_PER_STEP = 20  # of Jacobi's
 # A smaller graph is solved in less time than finding its cells takes, in the program.
 _MIN_NODES_FOR_CELLS = 2048
 
@@ -102,7 +102,7 @@ class System:
             self._reduce(jnp.concatenate([x, adjoint], axis=1), flow_and_gradient, "max"), 2, 1
         )
         floor = _MAX_NOISE * jnp.abs(x).max() * jnp.abs(rhs).max()
-        return (flows * errors).max() <= _MAX_NOISE / 2 * jnp.maximum(gradients.max(), floor)
+        return (flows * errors).max() <= _MAX_NOISE * jnp.maximum(gradients.max(), floor)
 
     def helper(self, free: Array) -> Helper:
         inverse = jnp.where(free, safe_divide(1.0, self.diagonal), 0)[:, None]

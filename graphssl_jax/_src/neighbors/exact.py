@@ -47,7 +47,7 @@ def nearest_neighbors(
     """Finds exact nearest neighbours, in O(m·n·d) time and without an m x n array.
 
     The distances can be differentiated by `x` and `queries`. In float32, those below 1e-22 of the
-    largest coordinate lose digits, and in the end read as zero.
+    largest coordinate lose digits, and in the end read as zero. Among equally near points, rounding decides.
 
     Args:
         x: `[n, d]`, the points to search.
@@ -181,7 +181,7 @@ def _candidate_sizes(num_points: int, needed: int) -> tuple[int, int]:
 
 @program(static="needed", brief=True)
 def _ranker(x: Array, queries: Array, needed: int, count: Array | int) -> _Ranker:
-    scale, centre = distances.safe_scale(x, queries), x.sum(axis=0) / count
+    scale, centre = distances.safe_scale(x, queries), x.sum(axis=0) * (1 / jnp.asarray(count, x.dtype))
     # One more feature holds -|x|²/2, so that the product alone ranks the points.
     centred, padding = (x - centre) * scale, -len(x) % _candidate_sizes(len(x), needed)[1]
     centred = jnp.pad(centred, ((0, padding), (0, 0)))
