@@ -57,7 +57,11 @@ class Classification:
         """
         import pyarrow as pa
 
-        labels, shares, origin = np.asarray(self.labels), np.asarray(self.probabilities), self._origin
+        labels, shares, origin = (
+            np.asarray(self.labels),
+            np.asarray(self.probabilities),
+            self._origin or Origin(None, None),
+        )
         classes = self.classes or tuple(range(shares.shape[1]))
         columns = {
             "node": np.arange(len(labels)),
@@ -65,7 +69,7 @@ class Classification:
             "confidence": np.where(labels >= 0, confidence(shares), 0),
             **{f"p({name})": column for name, column in zip(classes, shares.T, strict=True)},
         }
-        return frames.make_frame(columns, library or (origin and origin.library), origin and origin.index)
+        return frames.make_frame(columns, library or origin.library, origin.index)
 
 
 def classify(

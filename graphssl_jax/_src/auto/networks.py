@@ -78,11 +78,11 @@ def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, An
     network = gnn_training.network(make, graph, features, features=problem.num_classes, **settings)
     training = {name: options[name] for name in training_names & set(options)}
     # Without features, only a path to a label says anything about a node.
-    known = problem.reached() if problem.features is None else graph.node_mask
+    has_answer = problem.reached() if problem.features is None else graph.node_mask
     # A small GCN has no scatter to speak of, and so runs just as fast when it is compiled quickly.
     with brief_work(model == "GCN" and graph.num_nodes <= LARGE and not options.get("walk_weight")):
         result = gnn_training.train(key, network, problem.labels, problem.validation_labels, **training)
-        return _scores(network, result.params, known)
+        return _scores(network, result.params, has_answer)
 
 
 def _features(problem: Problem, scale: bool) -> Features:

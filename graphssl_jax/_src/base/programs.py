@@ -13,6 +13,7 @@ import numpy as np
 from graphssl_jax._src.base.sizes import LARGE, is_eager, to_device
 from graphssl_jax._src.base.xla import is_transformed, quick_compiler_options
 
+T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each holds megabytes, and hundreds of the 65,530 memory maps that Linux allows a process.
@@ -25,9 +26,13 @@ _is_brief = contextvars.ContextVar("is_brief", default=False)
 
 
 @overload
-def program(function: Function, *, static: str | Sequence[str] = (), brief: bool = False) -> Function: ...
+def program(
+    function: Callable[..., T], *, static: str | Sequence[str] = (), brief: bool = False
+) -> Callable[..., T]: ...
 @overload
-def program(*, static: str | Sequence[str] = (), brief: bool = False) -> Callable[[Function], Function]: ...
+def program(
+    *, static: str | Sequence[str] = (), brief: bool = False
+) -> Callable[[Callable[..., T]], Callable[..., T]]: ...
 
 
 def program(function: Any = None, *, static: str | Sequence[str] = (), brief: bool = False) -> Any:

@@ -66,7 +66,10 @@ def in_size_classes(result: str, **arguments: str | tuple[str, Any]) -> Callable
             for name, array in arrays.items():
                 axes = list(zip(shapes[name][0], np.shape(array), strict=False))
                 sizes |= {letter: size for letter, size in axes if letter != "_"}
-                shape = tuple({"_": int, "d": size_class}.get(letter, row_class)(size) for letter, size in axes)
+                shape = tuple(
+                    size if letter == "_" else size_class(size) if letter == "d" else row_class(size)
+                    for letter, size in axes
+                )
                 given[name] = padded(array, shape, shapes[name][1])
             sizes.setdefault("m", sizes.get("n", 0))
             return jax.tree.map(lambda x: trimmed(x, tuple(map(sizes.get, result))[: x.ndim]), function(**given))

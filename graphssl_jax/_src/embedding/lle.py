@@ -1,5 +1,7 @@
 """Locally linear embedding (Roweis and Saul, 2000), of a graph and of points."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -44,7 +46,7 @@ def lle(
     require_undirected(graph, "lle")
     dim = as_dim(dim, graph, "lle", lost=1)
     solvers.require_limits(tol, max_steps)
-    embedding = _lle(key, graph, dim, tol, max_steps)
+    embedding: Any = _lle(key, graph, dim, tol, max_steps)
     remedy = "Raise max_steps or tol, or use laplacian_eigenmaps"
     if checks.is_concrete(embedding, max_steps) and not embedding.converged and embedding.num_steps + 2 <= max_steps:
         remedy = f"Its eigenvalues are too small for {embedding.vectors.dtype}: use float64 or laplacian_eigenmaps"

@@ -48,7 +48,7 @@ def _are_integers(labels: Any) -> bool:
 
 
 def _categories(labels: Any) -> list[Any]:
-    categories = getattr(getattr(labels, "dtype", None), "categories", None)
+    categories: Any = getattr(getattr(labels, "dtype", None), "categories", None)
     return categories.to_list() if hasattr(categories, "to_list") else []
 
 

@@ -211,13 +211,16 @@ class SparseLayout(Layout):
         head, tail = (size, old.head_columns.shape[1]), (row_class(len(rows)), old.tail_columns.shape[1])
         head_columns = padded(ranks.take(old.head_columns.take(order, axis=0)), head)
         head_columns[len(order) :] = np.arange(len(order), size)[:, None]
-        return SparseLayout(
-            *jax.device_put((head_columns, padded(old.head_edges.take(order, axis=0), head, num_edges))),
-            jax.device_put(padded(ranks.take(old.tail_columns.take(chunks, axis=0)), tail)),
-            jax.device_put(padded(old.tail_edges.take(chunks, axis=0), tail, num_edges)),
-            *jax.device_put((padded(rows, tail[:1], size), np.int32(1))),
-            num_blocks=1,
+        parts: Any = (
+            head_columns,
+            padded(old.head_edges.take(order, axis=0), head, num_edges),
+            padded(ranks.take(old.tail_columns.take(chunks, axis=0)), tail),
+            padded(old.tail_edges.take(chunks, axis=0), tail, num_edges),
+            padded(rows, tail[:1], size),
+            np.int32(1),
+            1,
         )
+        return jax.device_put(SparseLayout(*parts))
 
     def place(self, weights: Array, diagonal: Array | None = None) -> Slots:
         return Slots(take_or_zero(weights, self.head_edges), take_or_zero(weights, self.tail_edges), diagonal)

@@ -55,7 +55,7 @@ def from_pyg(data: Any, *, directed: bool | None = None) -> Dataset:
 
 
 def _array(data: Any, name: str) -> Any:
-    value = getattr(data, name, None)
+    value: Any = getattr(data, name, None)
     if not hasattr(value, "detach"):
         return None if value is None else np.asarray(value)
     value = value.detach().cpu()

@@ -112,7 +112,8 @@ def _are_ordinary(*arrays: Any) -> bool:
 
 
 def _was_cut_short(result: Any, solver: Solver) -> bool:
-    return solver._ran_out_of_steps(result) and float(result.residual) > tolerance(solver.tol, result.residual.dtype)
+    goal = float(tolerance(solver.tol, result.residual.dtype))
+    return solver._ran_out_of_steps(result) and float(result.residual) > goal
 
 
 def _transformed(

@@ -5,6 +5,8 @@ rounds them beside their neighbours' alone. Faint rows therefore come right just
 That makes this a third of the general solve to compile.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -53,7 +55,7 @@ def solve_damped(graph: Graph, shift: Array, b: Array, free: Array, fixed: Array
         goes_on &= keeps_running(hints_of(graph).ticket, step, b.size, error, goal)
         return x, residual, direction, safe_divide(left, energy), left, step + 1, is_open, goes_on
 
-    start = jnp.zeros_like(rhs), rhs, rhs, jnp.zeros_like(first), first, jnp.int32(0), True, solver.max_steps > 0
+    start: Any = jnp.zeros_like(rhs), rhs, rhs, jnp.zeros_like(first), first, jnp.int32(0), True, solver.max_steps > 0
     x, _, _, _, left, num_steps, is_open, _ = lax.while_loop(lambda state: state[-1], advance, start)
     # A column that is tiny beside the others may have underflowed as a whole, and a row on the way back.
     x = columns.unfolded(x)

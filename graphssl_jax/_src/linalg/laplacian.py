@@ -142,7 +142,7 @@ def _solve_columns(
     degree = degrees(graph)
     is_anchor = ~free | (shift > 0)
     # An exact rescaling, so that weights may be of any size. Self-loops cancel in L.
-    scale = jnp.minimum(_TOP_DEGREE * inverse_power_of_two((degree + shift).max()), 1 / jnp.finfo(b.dtype).tiny)
+    scale: Any = jnp.minimum(_TOP_DEGREE * inverse_power_of_two((degree + shift).max()), 1 / jnp.finfo(b.dtype).tiny)
     scale = 1 if hints_of(graph).is_trial else scale
     scaled = graph.with_weights(jnp.where(graph.senders == graph.receivers, 0, scale * graph.weights))
     shift, b = scale * shift, jnp.where(free[:, None], scale * b, 0)

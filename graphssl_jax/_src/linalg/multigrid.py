@@ -5,6 +5,7 @@ and is solved for on the graph of those groups, by a few steps that are precondi
 graph is small enough to invert. Only the groups are given, so weights, shifts and fixed nodes may be anything.
 """
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -36,10 +37,9 @@ def coarse_correction(
         diagonal = degrees(coarse) + shift
         further = coarse_correction(coarse, shift, diagonal > 0, levels[1:], cells, num_cells)
         matvec, inverse = gap_operator(coarse, coarse.weights, shift), safe_divide(1.0, diagonal)[:, None]
-
-        def solve(x: Array) -> Array:
-            return few_steps(matvec, x, lambda r: inverse * r + further(r), levels[0].num_steps)
-
+        solve: LinearMap = functools.partial(
+            few_steps, matvec, precondition=lambda r: inverse * r + further(r), num_steps=levels[0].num_steps
+        )
     else:
         solve = _dense_solver(ends, weights, shift)
     return lambda x: take_or_zero(solve(sum_into_groups(x, groups, size, graph.mesh)), groups)

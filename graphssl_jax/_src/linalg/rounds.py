@@ -41,7 +41,7 @@ class _Repair(NamedTuple):
     errors: Array  # the largest in each column
     tol: Array
     report: Solution
-    count: Array
+    number: Array
     goes_on: Array
 
 
@@ -103,7 +103,7 @@ def repaired(
     init: Array | None,
     solver: Solver,
     *,
-    b_error: float | None = None,
+    b_error: Array | float | None = None,
 ) -> tuple[Array, Array, Solution]:
     """Returns x, the largest error of each column, and a report. `b_error` is relative, for a derivative's b."""
     helper, goal, rows = system.helper(free), error_goal(solver, b.dtype), free[:, None]
@@ -130,7 +130,7 @@ def repaired(
     is_light = (diagonal > 0) & (diagonal < jnp.finfo(b.dtype).eps ** 2 * diagonal.max())
 
     def repair(state: _Repair) -> _Repair:
-        is_first, steps_left = state.count == 0, max_steps - state.report.num_steps
+        is_first, steps_left = state.number == 0, max_steps - state.report.num_steps
         limit = jnp.where(is_first, jnp.minimum(helper.patience, steps_left), steps_left)
         is_skipped = is_light & ~is_first
         step = solve(jnp.where(is_skipped, 0, state.residual), is_first, tol=state.tol, max_steps=limit)
@@ -151,8 +151,8 @@ def repaired(
                 step.converged, jnp.clip(0.01 / excess, tol, 0.01), jnp.minimum(tol / step.residual, 0.01)
             ).astype(b.dtype),
             report=Solution(None, has_converged, num_steps, reached.astype(b.dtype)),
-            count=state.count + 1,
-            goes_on=~has_converged & gains & (num_steps < max_steps) & (state.count < _MAX_REPAIRS),
+            number=state.number + 1,
+            goes_on=~has_converged & gains & (num_steps < max_steps) & (state.number < _MAX_REPAIRS),
         )
 
     unknown = jnp.full(b.shape[1], jnp.inf, b.dtype)
@@ -163,7 +163,7 @@ def repaired(
 
 
 def judged(
-    system: System, helper: Helper, b: Array, free: Array, x: Array, goal: Array, b_error: float = 0.0
+    system: System, helper: Helper, b: Array, free: Array, x: Array, goal: Array, b_error: Array | float = 0.0
 ) -> tuple[Array, Array, Array]:
     """Returns the residual of x, the largest error of each column, and the largest ratio of one to its goal."""
     residual = jnp.where(free[:, None], system.residual(b, x), 0)

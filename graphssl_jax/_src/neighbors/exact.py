@@ -167,7 +167,7 @@ def _redone_padded(
 
 
 class _Ranker(NamedTuple):
-    count: Array | int  # of the points that are not padding
+    num_points: Array | int  # without the padding
     scale: Array
     centre: Array
     matrix: Array  # [d + 1, n and padding]
@@ -198,12 +198,12 @@ def _search_rows(
 
 def _search_share(rows: Array, x: Array, queries: Array, ranker: _Ranker, *, k: int, is_self: bool) -> Array:
     indices, _, certain = _by_products(rows, x, queries, ranker, k, is_self)
-    return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self, ranker.count)
+    return redone(indices, ~certain, rows, x, queries, ranker.scale, is_self, ranker.num_points)
 
 
 def _by_products(rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int, is_self: bool) -> tuple[Array, ...]:
     """Returns the neighbours of `queries[rows]`, their scaled squared distances, and whether each row is certain."""
-    by_differences = functools.partial(_by_differences, x, queries, ranker.scale, ranker.count, k, is_self)
+    by_differences = functools.partial(_by_differences, x, queries, ranker.scale, ranker.num_points, k, is_self)
     num_candidates, group_size = _candidate_sizes(len(x), k + is_self)
     if len(x) <= 4 * num_candidates:
         found = lax.map(lambda row: by_differences(row[None], None), rows, batch_size=_direct_rows(x, rows))

@@ -36,8 +36,8 @@ def solve_on_neighbors(
     """Runs `method(graph, solver, targets)` on the sparse, symmetric matrix `weights`."""
     with _in_float64():
         entries = scipy.sparse.triu(weights)
-        ends = (ids.astype(np.int32) for ids in entries.coords)
-        graph = assemble(*ends, entries.data, num_nodes=len(targets), directed=False, fitted=True)
+        senders, receivers = (ids.astype(np.int32) for ids in entries.coords)
+        graph = assemble(senders, receivers, entries.data, num_nodes=len(targets), directed=False, fitted=True)
         result = method(graph, ConjugateGradient(float(tol), max_steps=min(int(max_steps), _MAX_STEPS)), targets)
         return Solved(np.asarray(result.scores), int(result.num_steps), bool(result.converged))
 
