@@ -67,3 +67,9 @@ def test_names_rules_and_options_make_a_table_in_every_form():
     assert result.to_frame("polars")["accuracy_sd"].to_list()[1] == 0
     with pytest.raises(ValueError, match="method is 'magic'"):
         gs.evaluate(KEY, data, [gs.WholeMethod(None), "magic"])
+
+
+def test_a_result_without_columns_for_unseen_classes_is_lined_up():
+    truth = np.arange(20) % 2 + 1
+    perfect = gs.WholeMethod(lambda key, labels, **_: np.eye(2)[truth - 1])
+    assert (gs.evaluate(KEY, gs.Dataset(labels=truth), {"perfect": perfect}).scores["perfect"]["accuracy"] == 1).all()

@@ -186,3 +186,18 @@ def test_nearly_parallel_points_keep_their_cosine_neighbours():
     found = gs.nearest_neighbors(x, k=5, metric="cosine")
     assert_array_equal(found.indices, np.argsort(squared)[:, 1:6])
     assert_allclose(found.distances, np.sort(squared)[:, 1:6] / 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("spell", ["${:,.2f}".format, lambda value: f"{value:.2f}".replace(".", ",")])
+def test_numbers_as_text_are_numbers_and_a_stray_word_is_missing(spell):
+    values = (np.arange(30) ** 2.5).round(2).tolist()
+    text, numbers = pa.table({"x": [*map(spell, values), "unknown"]}), pa.table({"x": [*values, None]})
+    assert_array_equal(gs.preparation(text)(text), gs.preparation(numbers)(numbers))
+
+
+def test_a_copy_of_the_labels_is_left_out_and_bins_are_categories():
+    frame = pd.DataFrame({"y": SIDE, "bin": pd.cut(np.arange(60), 3)})
+    for labels in frame[["y"]], frame.y.to_numpy(), pa.table(frame[["y"]])["y"]:
+        report = gs.classify(KEY, labels, features=frame, method="harmonic").preparation.report
+        assert report == {"y": "left out, as it holds the labels", "bin": "3 categories, with a column for each"}
+    assert len(gs.classify(KEY, frame.bin, features=frame, method="harmonic").classes) == 3

@@ -3,6 +3,7 @@
 import gzip
 import io
 import pathlib
+import re
 import types
 import zipfile
 
@@ -174,3 +175,48 @@ def test_pytorch_geometrics_data():
     data = gs.from_pyg(types.SimpleNamespace(num_nodes=3, **{name: Tensor(v) for name, v in fields.items()}))
     assert edges_of(data) == {("0", "1"): 2} and data.labels.tolist() == [1, 0, 1] and data.features.shape == (3, 1)
     assert [(split.train.tolist(), split.test.tolist()) for split in data.splits] == [([0], [2]), ([1], [2])]
+
+
+def test_the_label_files_column_is_no_feature(read):
+    data = read(features="id,x,town,species\na,0.5,Oslo,ant\nb,1.5,Lima,bee\n", labels="id,species\na,ant\n")
+    assert data.features.column_names == ["x", "town"]
+
+
+def test_a_sentence_in_a_comment_is_no_header(read):
+    assert features_of(read(features="# node features\n0.5 1.5\n0.7 2.5\n")) == {"0": [0.5, 1.5], "1": [0.7, 2.5]}
+    assert labels_of(read(labels="# class name\nAnn a\nBo b\n")) == {"Ann": "a", "Bo": "b"}
+
+
+@pytest.mark.parametrize(
+    "top",
+    ["colour,smoker,risk", "0,1,label", "Exported,Monday,\ncolour,smoker,risk", "Oslo, spring\n\ncolour,smoker,risk"],
+)
+def test_the_header_of_one_table_is_found_above_words_and_gaps(top):
+    data = one_table(f"{top}\n" + "red,smoker,high\nblue,no,\nred,no,\nblue,no,low\nred,smoker,\n" * 3)
+    assert (len(data.nodes), data.classes) == (15, ["high", "low"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("2019,2020,species\n" + "1.5,2,ant\n2.5,3,bee\n" * 6, "line 1: no other row has the class 'species'"),
+        ("x,town,species\n1.5,Oslo,ant\n2.5,Lima,\n4.5,ant\n", "line 4: the row has fewer cells"),
+        ("x|species\n1.5|ant\n", "sep=|"),
+    ],
+)
+def test_a_doubtful_table_is_refused(text, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        one_table(text)
+
+
+def test_money_is_a_number_and_a_word_among_numbers_is_missing():
+    with pytest.warns(UserWarning, match="line 32: 'None' stands among the numbers of 'price'"):
+        data = one_table("price,label\n" + "".join(f"-${i}.5,a\n" for i in range(30)) + "None,b\n'-,\n")
+    assert data.features["price"].to_pylist() == [-i - 0.5 for i in range(30)] + [None, None]
+
+
+def test_pajek_is_read_rightly_or_refused(read):
+    assert edges_of(read(edges="*Vertices 3\n*Arcs\n*Edges\n1 2 0.5\n")) == {("1", "2"): 0.5}
+    for rest in "*Edgeslist\n1 2 3", "*Edges\n1 2 0,5", "*Edges\n1 2\n*Arcs\n2 3", '1 "a"\n2 "a"\n3 "b"\n*Edges\n1 2':
+        with pytest.raises(ValueError, match="cannot be read as Pajek"):
+            read(edges=f"*Vertices 3\n{rest}\n")

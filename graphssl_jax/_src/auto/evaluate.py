@@ -31,7 +31,8 @@ class WholeMethod:
 
     Attributes:
         function: `function(key, labels, *, graph, features, validation_labels)` returns `float[n, C]` scores, or a
-            result with `probabilities`, as `classify` does.
+            result with `probabilities`, as `classify` does. Column c is class c. A narrower result has a column for
+            each class that is in `labels`, as from scikit-learn.
     """
 
     function: Callable[..., Any]
@@ -77,6 +78,11 @@ def evaluate(
     truth = checks.as_ids(
         "dataset.labels", given.labels, (None,), "one for each node", start=-1, stop=len(given.labels)
     )
+    own, index = frames.index_of(dataset.labels), frames.index_of(dataset.features)
+    if (splits is not None or dataset.splits) and own is not None and index is not None and not own.equals(index):
+        raise ValueError(
+            "Splits go by position, but the labels and the features differ in their index. Reindex one first."
+        )
     splits = [splits] if isinstance(splits, Split) else splits
     splits = (dataset.splits or stratified_folds(key, truth)) if splits is None else splits
     problems = [_visible(truth, split, train_on_validation) for split in splits]
@@ -91,7 +97,7 @@ def evaluate(
             start = time.perf_counter()
             result = jax.block_until_ready(runners[name](run_key, labels.copy(), **inputs))
             seconds = time.perf_counter() - start
-            predicted, shares = _predictions(name, result, truth)
+            predicted, shares = _predictions(name, result, truth, labels)
             runs[name].append(all_metrics(truth[test], predicted[test], shares[test]) | {"seconds": seconds})
             show(done)
     shape = len(problems), num_seeds
@@ -149,11 +155,15 @@ def _visible(truth: np.ndarray, split: Split, train_on_validation: bool) -> tupl
     return only(split.train), only(split.validation), test
 
 
-def _predictions(name: str, result: Any, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _predictions(name: str, result: Any, truth: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     scores = getattr(result, "probabilities", getattr(result, "scores", result))
     scores = checks.as_float(f"The result of {name}", scores, (len(truth), None), "a score for each node and class")
-    predicted = result.labels if hasattr(result, "labels") else predict(scores)
-    # A class that no training node has gets no column.
-    return np.asarray(predicted), np.pad(
-        probabilities(scores), ((0, 0), (0, max(truth.max() + 1 - scores.shape[1], 0)))
-    )
+    predicted = np.asarray(result.labels if hasattr(result, "labels") else predict(scores))
+    columns = np.arange(scores.shape[1]) if scores.shape[1] > given.max() else np.unique(given[given >= 0])
+    if len(columns) != scores.shape[1]:
+        raise ValueError(
+            f"The result of {name} has {scores.shape[1]} columns, but its labels have {len(columns)} classes."
+        )
+    shares = np.zeros((len(truth), max(truth.max(), columns[-1]) + 1), scores.dtype)
+    shares[:, columns] = probabilities(scores)
+    return np.append(columns, -1)[predicted], shares

@@ -3,9 +3,14 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from graphssl_jax._src.base import checks, frames
 from graphssl_jax._src.frames.labels import numbered
 from graphssl_jax._src.frames.preparation import Preparation, preparation
+
+_MIN_ROWS_TO_TELL = 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,6 +45,25 @@ def as_inputs(labels: Any, validation_labels: Any, features: Any) -> Inputs:
 
 
 def _label_columns(features: Any, labels: Any) -> dict[str, str]:
-    """The column that the labels were taken from would give the answers away."""
-    name = getattr(labels, "name", None)
-    return {name: "it holds the labels"} if isinstance(name, str) and name in frames.columns_of(features) else {}
+    """The column that the labels were taken from would give the answers away. It has their name, or their values."""
+    name, values = getattr(labels, "name", None), labels
+    if frames.is_frame(labels):
+        name, values = next(iter(frames.columns_of(labels).items()))
+    known = frames.as_column(np.asarray(values) if isinstance(values, jax.Array) else values)
+
+    def is_copy(column: Any) -> bool:
+        # A few rows can agree by chance.
+        if len(column) != len(known) or len(known) < _MIN_ROWS_TO_TELL:
+            return False
+        column = frames.as_column(column)
+        return (
+            column[:_MIN_ROWS_TO_TELL].to_pylist() == known[:_MIN_ROWS_TO_TELL].to_pylist()
+            and column.to_pylist() == known.to_pylist()
+        )
+
+    found = (
+        own
+        for own, column in frames.columns_of(features).items()
+        if (name is not None and own == str(name)) or is_copy(column)
+    )
+    return dict.fromkeys(found, "it holds the labels")

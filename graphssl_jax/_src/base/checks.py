@@ -128,6 +128,7 @@ def as_float(name: str, value: ArrayLike, shape: Shape | None = None, meaning: s
         dtype = jax.dtypes.canonicalize_dtype(float)
     else:
         hint = " Convert a sparse matrix with .toarray()." if hasattr(value, "toarray") else ""
+        hint = " Collect a lazy frame first." if hasattr(value, "collect") else hint
         hint = " Turn mixed columns into numbers with gs.preparation." if frames.is_frame(value) else hint
         raise ValueError(f"{name} has dtype {array.dtype}, but must be an array of real numbers.{hint}")
     require_shape(name, array, shape, meaning)

@@ -37,6 +37,8 @@ def as_column(values: Any) -> Any:
         values = pa.chunked_array(values)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = values.sparse.to_dense() if hasattr(values, "sparse") else values
+        if "interval" in str(getattr(getattr(getattr(values, "dtype", None), "categories", None), "dtype", "")):
+            values = getattr(values, "cat", values).rename_categories(str)
         try:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):

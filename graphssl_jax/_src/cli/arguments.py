@@ -23,7 +23,7 @@ def require_sense(options: argparse.Namespace) -> None:
     elif options.edges is None and options.features is None:
         raise ValueError(f"give {'--dataset, or ' * (options.command == 'evaluate')}--edges, --features, or both.")
     elif options.command != "embed" and not (options.labels or options.features or options.label_column):
-        raise ValueError("give --labels or, if a graph's file holds them, --label-column.")
+        parser().error("give --labels or, if a graph's file holds them, --label-column")
     if options.out == "-":
         raise ValueError("--out is -, but the output needs the name of a file.")
 

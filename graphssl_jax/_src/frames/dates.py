@@ -32,13 +32,15 @@ def _parsed(days: Any, spellings: list[tuple[str, str]]) -> Any:
 
 
 def day_comes_first(name: str, text: Any) -> bool | None:
-    """Returns how to read 03/04/2020 in a column of lower-case text, or `None` if that does not hold dates."""
+    """Returns how to read 03/04/2020 in a column of lower-case text, or `None` if that is not mostly dates."""
     days = _days(text.drop_null())
-    if not pc.all(pc.match_substring_regex(days, _DAY)).as_py():
+    if pc.mean(pc.match_substring_regex(days, _DAY)).as_py() <= 0.5:
         return None
     by_day, by_month = (_parsed(days, _PLAIN + order) for order in (_DAY_FIRST, _MONTH_FIRST))
-    if by_day.null_count or by_month.null_count:
-        return None if by_day.null_count and by_month.null_count else not by_day.null_count
+    if 2 * min(by_day.null_count, by_month.null_count) >= len(days):
+        return None
+    if by_day.null_count != by_month.null_count:
+        return by_day.null_count < by_month.null_count
     doubtful = text.drop_null().filter(pc.not_equal(by_day, by_month))
     # Nobody puts the month first between points.
     if len(doubtful) and not pc.all(pc.match_substring_regex(doubtful, r"^\d+\.\d+\.")).as_py():
@@ -51,7 +53,9 @@ def day_comes_first(name: str, text: Any) -> bool | None:
 
 def seconds_since_1970(text: Any, day_first: bool) -> Any:
     """Text that is no date becomes null. A time counts as the clock shows it, whatever its zone."""
-    seconds = _parsed(_days(text), _PLAIN + (_DAY_FIRST if day_first else _MONTH_FIRST)).cast(pa.int64())
+    seconds = _parsed(
+        _days(text), _PLAIN + (_DAY_FIRST + _MONTH_FIRST if day_first else _MONTH_FIRST + _DAY_FIRST)
+    ).cast(pa.int64())
     times = pc.extract_regex(text, _TIME)
 
     def part(name: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphssl_jax._src.frames import dates
+from graphssl_jax._src.frames import dates, numerals
 from graphssl_jax._src.frames.spelling import MISSING
 
 _DAY = 86_400.0
@@ -45,7 +45,9 @@ def as_floats(column: Any, day_first: bool | None = None) -> np.ndarray:
     """Returns numbers, or seconds for dates and durations, with NaN for what is missing or infinite."""
     if is_text(column):
         text = as_text(column)
-        column = text if day_first is None else dates.seconds_since_1970(text, day_first)
+        column = numerals.parsed(text) if day_first is None else dates.seconds_since_1970(text, day_first)
+        if column.null_count == len(column) > text.null_count:
+            raise pa.ArrowInvalid(f"{text.drop_null()[0].as_py()!r} cannot be read so")
     elif pa.types.is_temporal(column.type):
         column = column.cast(pa.timestamp("s")) if pa.types.is_date(column.type) else column
         column = pc.local_timestamp(column) if getattr(column.type, "tz", None) else column

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphssl_jax._src.frames import dates
+from graphssl_jax._src.frames import dates, numerals
 from graphssl_jax._src.frames.encoders import Category, Dropped, Encoder, Number, Words, as_floats, as_text, is_text
-from graphssl_jax._src.frames.spelling import NUMBER
 
 _MAX_CATEGORIES, _MAX_WORDS = 64, 256
 # The share of distinct values from which a column names its rows, and the rows that it takes to tell.
@@ -34,7 +33,7 @@ def encoder_for(name: str, column: Any, most: int, *, is_categorical: bool = Fal
     if len(pc.unique(text)) == 1:
         return Dropped("it is constant" if len(known) else "it is empty")
     if not is_categorical:
-        if pc.all(pc.match_substring_regex(known, f"^{NUMBER.replace(',', '')}$")).as_py():
+        if numerals.holds_numbers(numerals.without_units(known)):
             return _for_numbers(name, as_floats(text))
         if (day_first := dates.day_comes_first(name, known)) is not None:
             return Number.fit(as_floats(text, day_first), is_date=True, day_first=day_first)

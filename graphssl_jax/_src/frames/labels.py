@@ -1,5 +1,6 @@
 """Labels as people hold them: text, categories, or numbers with gaps."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ def numbered(given: dict[str, Any], index: Any) -> tuple[dict[str, Any], tuple[A
     size = len(columns["labels"])
     if not declared and all(type(value) is int and 0 <= value < size for value in classes):
         return {name: column.cast(pa.int32()).fill_null(-1).to_numpy() for name, column in columns.items()}, None
+    spellings: dict[str, Any] = {}
+    for value in classes:
+        if (first := spellings.setdefault(str(value).strip().casefold(), value)) != value:
+            warnings.warn(f"The labels {first!r} and {value!r} count as two classes.", stacklevel=4)
+            break
     places = {value: place for place, value in enumerate(classes)}
 
     def as_places(column: Any) -> np.ndarray:
@@ -49,7 +55,8 @@ def _are_integers(labels: Any) -> bool:
 
 def _categories(labels: Any) -> list[Any]:
     categories: Any = getattr(getattr(labels, "dtype", None), "categories", None)
-    return categories.to_list() if hasattr(categories, "to_list") else []
+    found = categories.to_list() if hasattr(categories, "to_list") else []
+    return [value if isinstance(value, str | int | float) else str(value) for value in found]
 
 
 def _as_column(name: str, labels: Any) -> Any:

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import shlex
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +24,7 @@ _GRAPH_FORMATS = {
     "Pajek": rb"(?i)\A\s*(%.*\s+)*\*(vertices|network)\b",
 }
 _PARQUET_BATCH_ROWS = 2**12
+_MAX_UNLISTED_NODES = 10**6
 
 
 def graph_format(source: Source) -> str | None:
@@ -126,7 +128,7 @@ def _read_graph(source: Source, form: str, encoding: str) -> Any:
     text = source.as_utf8(encoding).data.decode() if form in ("GML", "Pajek") else ""
     try:
         if form == "Pajek":
-            return networkx.parse_pajek([line for line in text.splitlines() if line.strip() and line[0] != "%"])
+            return networkx.parse_pajek(_plain_pajek(text))
         if form != "GML":
             return (networkx.read_graphml if form == "GraphML" else networkx.read_gexf)(io.BytesIO(source.data))
         # Many published files repeat an edge without saying that they may.
@@ -139,19 +141,39 @@ def _read_graph(source: Source, form: str, encoding: str) -> Any:
     return networkx.relabel_nodes(graph, names) if len(set(names.values())) == len(graph) else graph
 
 
+def _plain_pajek(text: str) -> list[str]:
+    """Returns lines in the part of the format that NetworkX reads rightly, which it does not check."""
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not re.match(r"(?i)\s*(%|\*network)", line)]
+    starts = [number for number, line in enumerate(lines) if line[0] == "*"]
+    (count, *vertices), *sections = (lines[start:stop] for start, stop in itertools.pairwise([*starts, len(lines)]))
+    sections, size = [section for section in sections if len(section) > 1], int(count.split()[1])
+    if len(sections) > 1 or any(
+        section[0].split()[0].lower() not in ("*edges", "*arcs", "*matrix") for section in sections
+    ):
+        raise ValueError("it must have one section of *Edges, *Arcs or *Matrix, and no lists")
+    if not vertices and size <= _MAX_UNLISTED_NODES:
+        vertices = [f"{node} {node}" for node in range(1, size + 1)]
+    if len({shlex.split(line)[1] for line in vertices}) != size:
+        raise ValueError(f"it must list {size:,} vertices, each with a name of its own")
+    for line in (line for section in sections for line in section[1:]):
+        float(line.split()[:3][-1])
+    return [f"*vertices {size}", *vertices, *(sections[0] if sections else ["*edges"])]
+
+
 def _edge_rows(graph: Any, weight: str | None) -> Iterator[Sequence[Any]]:
-    present = {name for *_, attributes in graph.edges(data=True) for name in attributes}
+    defaults = graph.graph.get("edge_default", {})
+    present = {*defaults, *(name for *_, attributes in graph.edges(data=True) for name in attributes)}
     wanted = headers.WEIGHT if weight is None else {headers.plain(weight)}
     names = sorted(name for name in present if headers.plain(name) in wanted)
     yield ["source", "target", *names, "type"]
     kind = "Directed" if graph.is_directed() else "Undirected"
     for sender, receiver, attributes in graph.edges(data=True):
-        yield [sender, receiver, *(attributes.get(name, 1) for name in names), kind]
+        yield [sender, receiver, *(attributes.get(name, defaults.get(name, 1)) for name in names), kind]
     yield from ([node, *[None] * (len(names) + 2)] for node, degree in graph.degree if not degree)
 
 
 def _node_rows(graph: Any) -> Iterator[Sequence[Any]]:
-    nodes = dict(graph.nodes(data=True))
+    nodes = {node: graph.graph.get("node_default", {}) | attributes for node, attributes in graph.nodes(data=True)}
     pairs = itertools.chain.from_iterable(attributes.items() for attributes in nodes.values())
     names = list(dict.fromkeys(name for name, value in pairs if isinstance(value, str | int | float) and name != "id"))
     # To graph tools, a label is what is shown beside a node.

@@ -80,5 +80,7 @@ def read_dataset(
     if table is not None:
         feature_part, label_part, cells = read_one_table(table, unlabeled=unlabeled, **for_features)
     elif features is not None:
+        # A column of the same name as the labels' would give the answers away.
+        for_features["label_column"] = (label_part and label_part.column) or label_column
         feature_part = read_features(features, **for_features)
     return Dataset(**join([edge_part, feature_part, label_part], directed, merge, count_from), _cells=cells)

@@ -21,6 +21,7 @@ TARGET = _spellings(
 WEIGHT = _spellings("weight weights edgeweight strength similarity value count", [""])
 NODE = _spellings("node vertex", ("", "id", "name")) | {"id", "name", "index", "userid", "paperid", "sampleid"}
 LABEL = _spellings("label class target category group community", ("", "id", "name")) | {"labels", "classlabel"}
+PLAINLY_LABEL = frozenset(["label", "class", "target"])
 
 
 def plain(name: str) -> str:
@@ -38,7 +39,7 @@ def heads_edges(cells: Sequence[str]) -> bool:
 
 def heads_matrix(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """A matrix names the same nodes along its top and down its side. Three cells could be an edge."""
-    names, is_wide = set(cells[1:]), len(cells) > 3 or not cells[0]
+    names, is_wide = set(cells[1:]), (len(cells) > 3 and not is_number(cells[0])) or not cells[0]
     is_square = len(names) == len(cells) - 1 > 1 and all(row[0] in names and len(row) == len(cells) for row in below)
     return is_wide and is_square and len(below) > 1 and all(is_number(cell) or not cell for cell in below[0][1:])
 

@@ -50,6 +50,7 @@ def from_column(table: Table, node: int | None, label: int, placeholders: list[s
         nodes=[nodes],
         labels=labels,
         classes=classes,
+        column=table.header[label] if table.header else None,
         is_numbered=node is None,
         description=description,
     )

@@ -91,7 +91,7 @@ def find_layout(source: Source, kind: Kind, header: bool | None) -> Layout:
     if not rows:
         raise source.error("it is empty")
     marked = _rows([(number, line.lstrip("#% ")) for number, line in comments[-1:]], separator)
-    if header is None and marked and _heads_from_a_comment(marked[0], rows, kind):
+    if header is None and marked and _heads_from_a_comment(marked[0], rows, kind, separator):
         return Layout(separator, marked[0].line, len(marked[0].cells), marked[0])
     if above := None if header is False else _find_header(source, rows, kind, separator, forced=header is True):
         return Layout(separator, above.line, len(above.cells), above)
@@ -137,6 +137,10 @@ def _find_separator(sample: list[tuple[int, str]], kind: Kind) -> str:
 
 def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *, forced: bool) -> Row | None:
     width = _commonest(row.num_filled for row in rows if row.num_filled > 1)
+    if kind.name == "features":
+        # Most rows may have gaps.
+        length = _commonest(len(row.cells) for row in rows if row.num_filled > 1)
+        width = max(width, sum(map(any, zip(*(row.cells for row in rows if len(row.cells) == length), strict=True))))
     for index, row in enumerate(rows):
         if _heads(rows, index, kind) and not _is_title(rows[index : index + 2], kind, separator, width):
             if not forced and _has_data_above(rows, index, width):
@@ -168,8 +172,16 @@ def _find_header(source: Source, rows: list[Row], kind: Kind, separator: str, *,
     return None
 
 
-def _heads_from_a_comment(comment: Row, rows: list[Row], kind: Kind) -> bool:
+def _heads_from_a_comment(comment: Row, rows: list[Row], kind: Kind, separator: str) -> bool:
     """As NumPy writes a header. Any words would do for features, so those need more of a sign."""
+    if separator == " ":
+        # Any sentence has cells between spaces, so this one must read as nothing but a header.
+        is_edges = kind.name == "edges" and len(headers.find(comment.cells, kind.usual)) == len(comment.cells)
+        ends_in_class = headers.plain(comment.cells[-1]) in headers.PLAINLY_LABEL and not headers.find(
+            comment.cells, headers.NODE
+        )
+        if not (is_edges or (kind.name == "features" and ends_in_class)):
+            return False
     fits = len(comment.cells) == len(rows[0].cells) and _heads([comment, *rows], 0, kind)
     is_plain = kind.name != "features" or bool(headers.find(comment.cells, headers.NODE | headers.LABEL))
     return (
@@ -185,11 +197,15 @@ def _heads(rows: list[Row], index: int, kind: Kind) -> bool:
         return True
     if kind.name == "labels" and len(cells) == 1:
         return bool(headers.find(cells, headers.LABEL)) and all(len(row) == 1 for row in below)
-    # Features may be words too, but a column's name is not one of its values.
-    recurs = kind.name == "features" and any(
-        a == b and a[:1].isalpha() for row in others for a, b in zip(cells, row, strict=False)
-    )
-    return kind.is_header(cells) and not recurs
+    if kind.name != "features" or not kind.is_header(cells):
+        return kind.is_header(cells)
+    # Features may be words too, but the names of most columns are not among their values.
+    repeats = [
+        any(row[place : place + 1] == [cell] for row in others)
+        for place, cell in enumerate(cells)
+        if cell[:1].isalpha()
+    ]
+    return sum(repeats) < max(2, len(repeats) / 2)
 
 
 def _has_word_above_numbers(first: Row, below: list[Row]) -> bool:
@@ -204,7 +220,8 @@ def _has_word_above_numbers(first: Row, below: list[Row]) -> bool:
 def _is_title(rows: list[Row], kind: Kind, separator: str, width: int) -> bool:
     """Whether the first row, whose words would do for a header, is a sentence, or a few cells above many."""
     row, *below = rows
-    if kind.name == "features" and len(row.cells) < width and any(kind.is_header(other.cells) for other in below):
+    is_short = len(row.cells) < width or (row.num_filled < width and bool(row.cells[0]) and not row.cells[-1])
+    if kind.name == "features" and is_short and any(kind.is_header(other.cells) for other in below):
         return True
     return row.num_filled > width + 1 if separator == " " else kind.name == "features" and row.num_filled < width - 1
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphssl_jax._src.frames.numerals import GROUPED
 from graphssl_jax._src.frames.spelling import NUMBER
 from graphssl_jax._src.io.names import as_text, in_parallel
 from graphssl_jax._src.io.source import shown
@@ -15,7 +16,6 @@ from graphssl_jax._src.io.table import Table
 
 LARGEST = float(np.nextafter(2.0**128 - 2.0**103, 0))  # the last number that rounds to a finite float32
 _PART_ROWS = 2**18
-GROUPED = r"[-+]?\d{1,3}((,\d{3})+(\.\d*)?|(\.\d{3})+(,\d*)?|([ '’\x{a0}\x{202f}]\d{3})+([.,]\d*)?)"
 
 
 def read_numbers(table: Table, indices: Sequence[int], what: str, remedy: str) -> np.ndarray:

@@ -33,6 +33,7 @@ class Edges(Part):
 class Labels(Part):
     labels: np.ndarray
     classes: list[str]
+    column: str | None = None  # its name in the header
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

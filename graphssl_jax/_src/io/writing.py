@@ -64,11 +64,11 @@ def write_labels(
     certainty = np.where(labels >= 0, confidence(result.probabilities), 0)
     columns = {"node": np.array(names, object), "label": class_names[labels], "confidence": certainty}
     if dataset is not None and dataset._cells is not None:
-        columns = _beside_cells(columns, dataset)
+        columns = _beside_cells(columns, dataset, format_of(path, LABEL_FORMATS) == ".parquet")
     write_table(path, columns, "{:.6g}".format)
 
 
-def _beside_cells(columns: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+def _beside_cells(columns: dict[str, Any], dataset: Dataset, keeps_types: bool) -> dict[str, Any]:
     places = {name: place for place, name in enumerate(dataset.nodes)}
     rows = [places[str(name)] for name in dataset._cells.nodes.to_pylist()]
     # Nodes that only the edges name come last.
@@ -79,6 +79,9 @@ def _beside_cells(columns: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         + [None] * (len(rows) - len(column))
         for name, column in dataset._cells.columns.items()
     }
+    for name in dataset._cells.features.column_names if keeps_types else ():
+        if "string" not in str((column := dataset._cells.features[name]).type):
+            typed[name] = column.to_pylist() + [None] * (len(rows) - len(column))
     typed[dataset._cells.label_column] = columns["label"]
     if dataset._cells.label_column == "label":
         del typed["label"]
