@@ -57,8 +57,11 @@ class Hints:
         if self.grouped_by is None:
             return False
         ratios = jnp.where((weights > 0) | (self.grouped_by > 0), weights / self.grouped_by, jnp.nan)
-        lightest = jnp.where(weights > 0, weights, jnp.inf).min()
-        return (jnp.nanmax(ratios) <= MAX_CHANGE * jnp.nanmin(ratios)) & (lightest >= MILD * weights.max())
+        return (jnp.nanmax(ratios) <= MAX_CHANGE * jnp.nanmin(ratios)) & are_mild(weights)
+
+
+def are_mild(weights: Array) -> Array:
+    return jnp.where(weights > 0, weights, jnp.inf).min(initial=jnp.inf) >= MILD * weights.max(initial=0)
 
 
 def hints_of(graph: Graph) -> Hints:

@@ -25,7 +25,7 @@ from graphssl_jax._src.linalg import rounds, solvers
 from graphssl_jax._src.linalg.calls import MIN_MILD_SHIFT, call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.damped import solve_damped
-from graphssl_jax._src.linalg.hints import MILD, hints_of
+from graphssl_jax._src.linalg.hints import MILD, are_mild, hints_of
 from graphssl_jax._src.linalg.solve import map_values, with_implicit_derivatives
 from graphssl_jax._src.linalg.solvers import Solution, Solver
 from graphssl_jax._src.linalg.system import System
@@ -226,7 +226,9 @@ def _with_derivatives(
         b_error = 0.0 if transposed else jnp.finfo(b.dtype).eps * rounds.error_goal(solver, b.dtype) / _ROUGH_GOAL
         x, _, report = rounds.repaired(matrix, inside, free, jnp.zeros_like(rhs), inside, None, again, b_error=b_error)
         if transposed and not graph.directed:
-            is_resolved = frozen.resolves_gaps(solution.value, x, rhs, free)
+            is_resolved = lax.cond(
+                are_mild(graph.weights), lambda *_: True, frozen.resolves_gaps, solution.value, x, rhs, free
+            )
             report = dataclasses.replace(report, converged=report.converged & is_resolved)
         return dataclasses.replace(report, value=jnp.where(rows, x, rhs))
 
