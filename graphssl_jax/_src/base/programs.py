@@ -51,7 +51,7 @@ def program(function: Any = None, *, static: str | Sequence[str] = (), brief: bo
     def call(*args: Any, **options: Any) -> Any:
         if is_transformed():
             return nested(*args, **options)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves((args, options)))
+        shapes = tuple(leaf.shape for leaf in jax.tree.leaves((args, options)) if hasattr(leaf, "dtype"))
         is_quick = _is_brief.get() or (brief and all(map(_is_small, shapes)))
         return _for_shapes(function, static, is_quick, shapes)(*args, **options)
 

@@ -102,7 +102,7 @@ class System:
             self._reduce(jnp.concatenate([x, adjoint], axis=1), flow_and_gradient, "max"), 2, 1
         )
         floor = _MAX_NOISE * jnp.abs(x).max() * jnp.abs(rhs).max()
-        return (flows * errors).max() <= _MAX_NOISE * jnp.maximum(gradients.max(), floor)
+        return (flows * errors).max() <= _MAX_NOISE / 4 * jnp.maximum(gradients.max(), floor)
 
     def helper(self, free: Array) -> Helper:
         inverse = jnp.where(free, safe_divide(1.0, self.diagonal), 0)[:, None]
