@@ -148,7 +148,7 @@ class DenseLayout(Layout):
 
     def multiply_gaps(self, values: tuple[Array, Array | None], x: Array) -> Array:
         matrix, diagonal = values
-        if len(x) <= _MAX_DENSE_GAPS:
+        if x.shape[1] < len(x) <= _MAX_DENSE_GAPS:
             return plus_diagonal((matrix[:, :, None] * (x[:, None] - x)).sum(axis=1), diagonal, x)
         # A matrix product is too much faster. The solver's refinement makes up for what it cancels.
         return plus_diagonal(matrix.sum(axis=1, keepdims=True) * x - matmul(matrix, x), diagonal, x)

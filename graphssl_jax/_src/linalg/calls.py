@@ -69,7 +69,11 @@ def call_on_graph(
     shares = np.asarray(shift_shares())
     is_mild &= bool(((shares == 0) | (shares >= MIN_MILD_SHIFT)).all())
     hierarchy = plan.hierarchy if is_mild or plan.hierarchy.levels else None
-    attempts = [dataclasses.replace(hints, kind="mild" if is_mild else "any", hierarchy=hierarchy)]
+    attempts = [
+        dataclasses.replace(
+            hints, kind="mild" if is_mild else "any", hierarchy=hierarchy, has_hubs=has_hubs or not is_mild
+        )
+    ]
     # A much smaller program goes first where it is likely to do.
     if (
         is_mild

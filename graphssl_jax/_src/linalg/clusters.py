@@ -36,8 +36,11 @@ class Clusters(NamedTuple):
     finer: Array
     coarser: Array
 
-    def errors(self, residual: Array, mesh: Mesh | None) -> Array:
-        """Returns, for each node, the sum of the errors that `residual[n, C]` shows in the clusters around it."""
+    def errors(self, residual: Array, mesh: Mesh | None, is_wanted: Array | bool = True) -> Array:
+        """Returns, for each node, the sum of the errors that `residual[n, C]` shows in the clusters around it.
+
+        Unless it `is_wanted` the loop does not start, which spares the work under `vmap`, where a branch does not.
+        """
         size = len(residual)
 
         def for_columns(residual: Array) -> Array:
@@ -48,7 +51,7 @@ class Clusters(NamedTuple):
                 return take(self.parents, ids), errors + take(self.resistances, ids)[:, None] * take(sums, places)
 
             start = self.parents[:size], jnp.zeros_like(residual)
-            return lax.while_loop(lambda state: state[0].min() < 2 * size, add_round, start)[1]
+            return lax.while_loop(lambda state: is_wanted & (state[0].min() < 2 * size), add_round, start)[1]
 
         return map_columns(for_columns, residual, mesh)
 

@@ -16,6 +16,8 @@ from graphssl_jax._src.linalg.groups import NONE, Edges, group, inverse
 from graphssl_jax._src.linalg.hints import MAX_CHANGE, MILD, Hierarchy, Level, cell_count
 
 _MIN_NODES = 4096
+# Below this, twice the usual cells cost less than the steps that they save.
+_FEW_CELLS = 512
 # A plain float32 sum of more terms loses the light ones.
 _MAX_PLAIN_DEGREE = 4096
 
@@ -113,7 +115,8 @@ def _plan(graph: Graph, weights: np.ndarray) -> Plan:
     sizes = np.nan_to_num(weights, nan=0).clip(min=0)
     # The floor keeps the lightest edge from vanishing in float32.
     sizes = np.where(joins, np.maximum(sizes / (sizes.max(initial=0) or 1), np.finfo(np.float32).tiny), 0)
-    found = group(count, Edges(senders, receivers, sizes.astype(np.float32)), cell_count(size))
+    num_cells = cell_count(size) * (2 if cell_count(size) < _FEW_CELLS else 1)
+    found = group(count, Edges(senders, receivers, sizes.astype(np.float32)), num_cells)
     ranks = inverse(found.order)
     inner = renumbered(graph, weights, found.order, np.append(ranks, np.int32(size)))
 

@@ -9,13 +9,15 @@ from graphssl_jax._src.base.sizes import LARGE
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.linalg.solvers import LinearMap
 
+_LONG_ROW = 8
+
 
 class Columns:
     """Lays several rows of `like[n, C]` side by side. A CPU adds and scales long rows twice as fast as short ones."""
 
     def __init__(self, like: Array) -> None:
         # On a mesh, the reshape would move rows between devices.
-        is_tall = len(like) > LARGE and jax.typeof(like).sharding.mesh.empty
+        is_tall = len(like) > LARGE and like.shape[1] < _LONG_ROW and jax.typeof(like).sharding.mesh.empty
         self._shape, self._fold = like.shape, tuning().sum_width if is_tall else 1
 
     def folded(self, x: Array) -> Array:

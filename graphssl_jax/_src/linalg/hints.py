@@ -15,13 +15,12 @@ MAX_CHANGE = 10
 MILD = 3e-5
 # A node whose shift is this share of its diagonal hides no error.
 DAMPED = 0.03
-_FEW_CELLS, _MAX_CELLS = 512, 2048
+_MAX_CELLS = 2048
 
 
 def cell_count(num_nodes: int) -> int:
-    """With 2√n cells, their dense matrix is as large as four columns of scores. A few are worth doubling."""
-    count = 2 ** round(math.log2(2 * num_nodes**0.5))
-    return min(2 * count if count < _FEW_CELLS else count, _MAX_CELLS)
+    """With 2√n cells, their dense matrix is as large as four columns of scores."""
+    return min(2 ** round(math.log2(2 * num_nodes**0.5)), _MAX_CELLS)
 
 
 @pytree_dataclass
@@ -48,6 +47,7 @@ class Hints:
     ticket: Any = None  # for `may_go_on`
     # "damped" if every node is, "mild" if the hierarchy shows every error. Both promise valid weights and shifts.
     kind: Literal["damped", "mild", "any"] = static(default="any")
+    has_hubs: bool = static(default=True)  # or weak links, either of which needs residuals summed exactly
     is_trial: bool = static(default=False)  # one pass, which leaves repairs and faint rows to a second program
     needs_faint_rows: bool = static(default=True)
     is_anchored: bool = static(default=False)  # every component has a fixed or a shifted node

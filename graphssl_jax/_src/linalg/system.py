@@ -46,7 +46,7 @@ class System:
 
     def __post_init__(self) -> None:
         # Made here, since what is first made inside a loop cannot be used outside it.
-        self.diagonal, self.matvec, hints_of(self.graph).is_trial or self._reduce
+        self.diagonal, self.matvec, hints_of(self.graph).has_hubs and self._reduce
 
     @functools.cached_property
     def diagonal(self) -> Array:
@@ -68,7 +68,7 @@ class System:
 
         Each edge's flow is cut in two. The leading parts lie on a grid, and so add up exactly, even at a hub.
         """
-        if hints_of(self.graph).is_trial:
+        if not hints_of(self.graph).has_hubs:
             return b - self.matvec(x)
         width, eps = x.shape[1], jnp.finfo(x.dtype).eps
         grid = 4 * eps / inverse_power_of_two(self.diagonal.max() * jnp.abs(x).max(axis=0))
@@ -132,7 +132,7 @@ class System:
 
         def precondition(residual: Array, is_hard: Array) -> Array:
             plain = inverse * residual + coarse(residual)
-            return lax.cond(is_hard, lambda z: z + clusters.errors(residual, graph.mesh), lambda z: z, plain)
+            return lax.cond(is_hard, lambda z: z + clusters.errors(residual, graph.mesh, is_hard), lambda z: z, plain)
 
         def estimate(residual: Array, b_error: Array) -> Array:
             # What the sums over a cluster may have lost does not cancel.
