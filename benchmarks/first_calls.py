@@ -19,7 +19,7 @@ import graphssl_jax as gs
 
 FIRST_RELEASE = "17765bd"
 HERE = pathlib.Path(__file__).resolve().parent
-ROUNDS = int(os.environ.get("ROUNDS", 2))
+ROUNDS = int(os.environ.get("ROUNDS", 2))  # of which the best counts
 
 
 @functools.cache

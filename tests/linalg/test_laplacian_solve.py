@@ -47,6 +47,7 @@ def test_it_matches_the_pseudo_inverse(options, solver):
 
 @pytest.mark.parametrize("options", [{"shift": 0.1}, {"mask": NODES % 3 == 0, "values": VALUES}], ids=["shift", "mask"])
 @pytest.mark.parametrize("graph", [GRAPH, DIRECTED], ids=["undirected", "directed"])
+@pytest.mark.slow
 def test_values_and_gradients_under_jit(graph, options):
     def total(weights):
         value = gs.laplacian_solve(graph.with_weights(weights), B, **options).value

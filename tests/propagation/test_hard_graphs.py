@@ -3,6 +3,7 @@ import pytest
 from tests.propagation import hard_graphs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", hard_graphs.RULES)
 def test_nothing_is_wrong_unless_it_says_so_and_ordinary_graphs_converge(name):
     for seed in range(60):
