@@ -66,7 +66,7 @@ def preparation(frame: Any, *, ignore: Collection[str] = ()) -> Preparation:
         ignore: The names of columns to leave out.
 
     >>> import pyarrow
-    >>> frame = pyarrow.table({"metres": [1.6, 1.7, 1.8], "club": ["chess", "Chess", "golf"], "year": [2020] * 3})
+    >>> frame = pyarrow.table({"metres": [1.5, 1.75, 2.0], "club": ["chess", "Chess", "golf"], "year": [2020] * 3})
     >>> prepare = gs.preparation(frame)
     >>> prepare
     metres: a number, standardised

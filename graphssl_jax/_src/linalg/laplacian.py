@@ -71,7 +71,7 @@ def laplacian_solve(
 
     >>> path = gs.from_edges([0, 1], [1, 2], num_nodes=3)
     >>> solution = gs.laplacian_solve(path, [0.0, 0.0, 1.0], mask=[True, False, False], values=[5.0, 0.0, 0.0])
-    >>> solution.value.round(3).tolist(), bool(solution.converged)
+    >>> [round(x, 3) for x in solution.value.tolist()], bool(solution.converged)
     ([5.0, 6.0, 7.0], True)
     """
     require_graph(graph)
