@@ -12,7 +12,7 @@ from graphssl_jax._src.graph.layout import Layout, Sizes, arrange, count_chunks,
 
 # A small graph has room for this many edges a node, times a power of two. No usual k of a kNN graph is near a limit.
 _EDGES_PER_NODE = 2.5
-_MIN_EDGES, _MAX_SMALL_EDGES = 640, 2**17
+_MIN_EDGES, _MAX_SMALL_EDGES = 2560, 2**17
 
 
 def class_graph(senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray, num_nodes: int) -> Graph:

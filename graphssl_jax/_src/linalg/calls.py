@@ -68,7 +68,9 @@ def call_on_graph(
     plan, _, inner, is_mild, has_hubs, heaviest = prepared(graph)
     shares = np.asarray(shift_shares())
     is_mild &= bool(((shares == 0) | (shares >= MIN_MILD_SHIFT)).all())
-    hierarchy = plan.hierarchy if is_mild or plan.hierarchy.levels else None
+    # An unrolled solver holds no node of a singular system, whose rounding the cells would then take for an error.
+    is_mild &= not solver._is_unrolled
+    hierarchy = plan.hierarchy if is_mild or (plan.hierarchy.levels and not solver._is_unrolled) else None
     attempts = [
         dataclasses.replace(
             hints, kind="mild" if is_mild else "any", hierarchy=hierarchy, has_hubs=has_hubs or not is_mild

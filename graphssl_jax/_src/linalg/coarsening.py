@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.sizes import padded, row_class
 from graphssl_jax._src.graph.graph import Graph, require_graph
 from graphssl_jax._src.graph.size_classes import class_graph, renumbered
@@ -29,6 +29,7 @@ class Plan:
     ranks: Any  # the inverse
     roots: Any
     hierarchy: Hierarchy
+    is_wide: bool = static()
 
 
 class Prepared(NamedTuple):
@@ -62,7 +63,7 @@ def coarsen(graph: Graph) -> Graph:
         return graph
     with jax.core.eval_context():
         known = prepared(graph) if checks.is_concrete(graph) else _prepared.get(id(graph.senders))
-    return dataclasses.replace(graph, _plan=known.plan) if known and known.plan.hierarchy.levels else graph
+    return dataclasses.replace(graph, _plan=known.plan) if known and known.plan.is_wide else graph
 
 
 def can_plan(graph: Graph) -> bool:
@@ -135,4 +136,5 @@ def _plan(graph: Graph, weights: np.ndarray) -> Plan:
 
     roots, is_first = np.arange(size, dtype=np.int32), np.diff(found.components[found.order], prepend=-1) != 0
     roots[:count] = np.maximum.accumulate(roots[:count] * is_first)
-    return Plan(inner, *jax.device_put((padded(found.order, (size,), count), ranks, roots, hierarchy)))
+    order, ranks, roots, hierarchy = jax.device_put((padded(found.order, (size,), count), ranks, roots, hierarchy))
+    return Plan(inner, order, ranks, roots, hierarchy, bool(found.is_wide or levels))

@@ -40,6 +40,7 @@ class Grouping(NamedTuple):
     levels: list[Join]
     cells: np.ndarray  # of the last level's nodes, or NONE
     num_cells: int
+    is_wide: bool
     order: np.ndarray
     components: np.ndarray  # each is a run in the order
 
@@ -68,7 +69,7 @@ def group(size: int, edges: Edges, num_cells: int) -> Grouping:
         joins.append(_join(rng, edges, cuts, cuts, np.zeros(size, bool), 0))
         _, _, size, edges = joins[-1]
         cuts = _degrees(size, edges)
-    return Grouping(levels, cells, num_cells, *_order_and_components(joins))
+    return Grouping(levels, cells, num_cells, is_wide, *_order_and_components(joins))
 
 
 def _degrees(size: int, edges: Edges) -> np.ndarray:
