@@ -43,11 +43,13 @@ def run_page(path):
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_page_examples(path):
     # The pages state their results with `assert`.
     assert "gs" in run_page(path)
 
 
+@pytest.mark.slow
 def test_the_documented_p_laplacian_rule_is_harmonic_at_two_and_has_right_gradients(float64):
     rule = run_page(ROOT / "docs/own-methods.md")["p_laplacian"]
     graph = gs.from_edges([0, 1, 2, 3, 1], [1, 2, 3, 4, 3], [1.0, 2.0, 0.5, 3.0, 1.5], num_nodes=5)
