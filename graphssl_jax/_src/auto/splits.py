@@ -44,7 +44,9 @@ class Split:
 def splits_per_class(
     key: Array, labels: Any, count: int, *, validation: int = 0, num_splits: int = 10
 ) -> tuple[Split, ...]:
-    """Draws `count` training and `validation` further nodes from each class. The other labelled ones are the test.
+    """Draws `count` training and `validation` further nodes from each class. Cannot be traced.
+
+    The other labelled nodes are the test.
 
     >>> gs.datasets.splits_per_class(jax.random.key(0), [0, 0, 0, 1, 1, 1, -1], 1, num_splits=1)
     (Split(2 train, 0 validation, 4 test),)
@@ -64,7 +66,10 @@ def splits_per_class(
 def splits_by_share(
     key: Array, labels: Any, share: float, *, validation: float = 0.0, num_splits: int = 10
 ) -> tuple[Split, ...]:
-    """Draws a `share` of each class for training, at least one node, and a further share for `validation`."""
+    """Draws a `share` of each class for training, at least one node, and a further share for `validation`.
+
+    Cannot be traced.
+    """
     checks.require("share", share, lambda v: (v > 0) & (v < 1), "it must be above 0 and below 1")
     checks.require(
         "validation", validation, lambda v: (v >= 0) & (v + share < 1), "it must be from 0 to below 1 - share"
@@ -73,7 +78,10 @@ def splits_by_share(
 
 
 def stratified_folds(key: Array, labels: Any, num_folds: int = 5) -> tuple[Split, ...]:
-    """Deals the labelled nodes of each class into folds. Each split tests on one fold, and trains on the others."""
+    """Deals the labelled nodes of each class into folds. Each split tests on one fold, and trains on the others.
+
+    Cannot be traced.
+    """
     nodes, _ = _shuffled_by_class(_generator(key), _as_integers(labels))
     folds = np.arange(len(nodes)) % checks.as_size("num_folds", num_folds, minimum=2, maximum=max(len(nodes), 2))
     return tuple(Split(np.sort(nodes[folds != fold]), test=np.sort(nodes[folds == fold])) for fold in range(num_folds))

@@ -91,7 +91,7 @@ def without_derivative(name: str, value: Array) -> Array:
 @without_derivative.defjvp
 def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
     raise TypeError(
-        f"{name} cannot be differentiated. Pass its inputs through lax.stop_gradient, or use "
+        f"{name} cannot be differentiated. Pass its inputs through jax.lax.stop_gradient, or use "
         "laplacian_loss or label_spreading, which have derivatives by the graph's weights."
     )
 

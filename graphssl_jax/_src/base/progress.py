@@ -75,7 +75,7 @@ def for_another_thread(function: Callable[..., T]) -> Callable[..., T]:
     return finish
 
 
-def watched(title: str, run: Callable[[np.int32], T], *, progress: bool = True) -> T:
+def watched(title: str, run: Callable[[np.int32], T]) -> T:
     """Returns `run(ticket)`, whose loops ask `may_go_on(ticket, ...)`. Meanwhile a bar shows and Ctrl-C works.
 
     Python sees no signal while it waits for a compiled loop, so another thread does the waiting.
@@ -88,7 +88,7 @@ def watched(title: str, run: Callable[[np.int32], T], *, progress: bool = True) 
         try:
             future = pool.submit(for_another_thread(run), np.int32(ticket))
             if not concurrent.futures.wait([future], _POLL_SECONDS).done:
-                with progress_bar(title, 1.0, enabled=progress) as show:
+                with progress_bar(title, 1.0) as show:
                     while not concurrent.futures.wait([future], _POLL_SECONDS).done:
                         show(done[0])
             return future.result()

@@ -12,7 +12,7 @@ from jax import Array
 from graphssl_jax._src.base.numerics import take_or_zero
 from graphssl_jax._src.base.progress import watched
 from graphssl_jax._src.base.sizes import LARGE, aligned_empty, is_eager, padded, size_class
-from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.graph import Graph, real_weights
 from graphssl_jax._src.linalg.coarsening import can_plan, coarsen, prepared
 from graphssl_jax._src.linalg.hints import DAMPED, Hints
 from graphssl_jax._src.linalg.solvers import Solver, tolerance
@@ -132,7 +132,7 @@ def _transformed(
     )
     inner = dataclasses.replace(
         plan.graph,
-        weights=jnp.pad(jnp.where(graph.edge_mask, graph.weights, 0), (0, plan.graph.num_edges - graph.num_edges)),
+        weights=jnp.pad(real_weights(graph), (0, plan.graph.num_edges - graph.num_edges)),
         node_mask=node_mask,
         overflow=graph.overflow,
         _hints=dataclasses.replace(hints, hierarchy=plan.hierarchy, grouped_by=plan.graph.weights),
