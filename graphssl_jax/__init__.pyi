@@ -1,7 +1,7 @@
 # The public names. `__init__.py` reads this list, and imports each name when it is first used.
 
 from . import datasets as datasets
-from ._src.auto.classify import Classification, classify
+from ._src.auto.classify import classify
 from ._src.auto.dataset import Dataset
 from ._src.auto.evaluate import WholeMethod, evaluate
 from ._src.auto.evaluation import Evaluation
@@ -26,7 +26,7 @@ from ._src.gnn.aggregators import (
 from ._src.gnn.diffusion import appnp_propagation, grand_propagation
 from ._src.gnn.features import SparseFeatures, degree_features, dropout, identity_features, sparse_features
 from ._src.gnn.inference import layerwise_inference
-from ._src.gnn.layers import gat_layer, gcn_layer, sage_layer
+from ._src.gnn.layers import gcn_layer, sage_layer
 from ._src.graph.components import connected_components
 from ._src.graph.edges import find_edges, from_edges
 from ._src.graph.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize
@@ -105,6 +105,20 @@ from ._src.uncertainty.active import select_by_uncertainty, select_by_variance
 
 __version__: str
 
+from ._src.auto.result import Classification
+from ._src.candidates.folds import held_out_scores, neighbor_labels, neighbor_patterns
+from ._src.candidates.forest import forest
+from ._src.candidates.ridge import kernel_ridge, ridge
+from ._src.candidates.views import degree_profile, hop_features, main_components, smoothed_features, structure_features
+from ._src.gnn.attention import gat_layer, gatv2_layer
+from ._src.gnn.diffusion import gpr_propagation, implicit_layer
+from ._src.gnn.layers import directed_layer, gcnii_layer, gin_layer, relational_layer
+from ._src.graph.editing import reverse
+from ._src.plots.layout import graph_layout
+from ._src.plots.pictures import plot_accuracy_kept, plot_labels, plot_reliability
+from ._src.uncertainty.calibration import calibrate, calibration_error, stack_scores
+from ._src.uncertainty.sets import prediction_sets
+
 __all__ = [
     "BestClasses",
     "Block",
@@ -154,6 +168,8 @@ __all__ = [
     "approximate_neighbors",
     "batch_laplacian_loss",
     "binary_kernel",
+    "calibrate",
+    "calibration_error",
     "class_mass_normalize",
     "classify",
     "coarsen",
@@ -166,8 +182,10 @@ __all__ = [
     "deep_label_propagation",
     "deepwalk",
     "degree_features",
+    "degree_profile",
     "degrees",
     "diagonal",
+    "directed_layer",
     "dngr",
     "dngr_loss",
     "dropout",
@@ -180,6 +198,7 @@ __all__ = [
     "find_edges",
     "fit",
     "fixed_point",
+    "forest",
     "from_dense",
     "from_edges",
     "from_jraph",
@@ -187,16 +206,25 @@ __all__ = [
     "from_pyg",
     "from_scipy",
     "gat_layer",
+    "gatv2_layer",
     "gaussian_kernel",
     "gcn_layer",
+    "gcnii_layer",
+    "gin_layer",
+    "gpr_propagation",
     "grand_propagation",
+    "graph_layout",
     "harmonic",
     "held_out_loss",
+    "held_out_scores",
     "hierarchical_softmax_loss",
+    "hop_features",
     "hope",
     "huffman_tree",
     "identity_features",
+    "implicit_layer",
     "joint_loss",
+    "kernel_ridge",
     "knn_graph",
     "label_spreading",
     "laplacian",
@@ -211,11 +239,14 @@ __all__ = [
     "lle",
     "lle_points",
     "logistic_regression",
+    "main_components",
     "masked_cross_entropy",
     "message_passing",
     "nearest_neighbors",
     "negative_sampler",
     "negative_sampling_loss",
+    "neighbor_labels",
+    "neighbor_patterns",
     "neighbor_sampler",
     "netmf",
     "node2vec",
@@ -224,9 +255,13 @@ __all__ = [
     "optax_step",
     "pad",
     "planetoid",
+    "plot_accuracy_kept",
+    "plot_labels",
+    "plot_reliability",
     "poisson",
     "poisson_mbo",
     "predict",
+    "prediction_sets",
     "preparation",
     "probabilities",
     "propagate_in_blocks",
@@ -237,18 +272,24 @@ __all__ = [
     "random_walks",
     "randomized_svd",
     "read_dataset",
+    "relational_layer",
     "remove_self_loops",
+    "reverse",
+    "ridge",
     "sage_layer",
     "sdne",
     "sdne_loss",
     "select_by_uncertainty",
     "select_by_variance",
     "shard",
+    "smoothed_features",
     "softmax_loss",
     "solve",
     "sparse_features",
     "spreading_loss",
     "stack",
+    "stack_scores",
+    "structure_features",
     "subgraph",
     "surfing_ppmi",
     "symmetrize",

@@ -15,37 +15,13 @@ TRUTH = NODES // 30
 LABELS, VALIDATION = np.where(NODES % 30 < 8, TRUTH, -1), np.where(NODES % 30 >= 20, TRUTH, -1)
 GRAPH = gs.from_networkx(networkx.planted_partition_graph(3, 30, 0.4, 0.01, seed=0))
 FEATURES = 3 * np.eye(3)[TRUTH] + RNG.random((90, 3))
-SHUFFLED = RNG.permutation(90)
-
-
-def test_random_edges_leave_the_choice_to_the_features():
-    # Shuffling the nodes' data, rather than the edges, spares a compilation.
-    result = gs.classify(KEY, LABELS[SHUFFLED], graph=GRAPH, features=FEATURES[SHUFFLED])
-    assert (result.method, result.labels.tolist()) == ("logistic_regression", TRUTH[SHUFFLED].tolist())
-    assert set(result.candidates) == {"appnp", "gcn", "poisson", "label_spreading", "logistic_regression"}
-    assert result.candidates["logistic_regression"] == 1 and result.candidates["poisson"] < 0.6
-
-
-def test_random_features_leave_it_to_the_graph():
-    result = gs.classify(KEY, LABELS, graph=GRAPH, features=FEATURES[SHUFFLED])
-    assert (result.labels == TRUTH).mean() >= 0.95
-    assert result.candidates["logistic_regression"] < 0.6
 
 
 def test_scores_are_each_methods_accuracy_on_the_validation_labels():
     wrong = np.where(NODES == 29, 1, VALIDATION)
-    result = gs.classify(KEY, LABELS, graph=GRAPH, validation_labels=wrong)
+    result = gs.classify(KEY, LABELS, graph=GRAPH, validation_labels=wrong, method=["poisson", "label_spreading"])
     assert result.candidates == pytest.approx({"poisson": 29 / 30, "label_spreading": 29 / 30})
     assert np.array_equal(result.probabilities, gs.classify(KEY, LABELS, graph=GRAPH, method="poisson").probabilities)
-
-
-@pytest.mark.parametrize(
-    ("order", "features", "method"),
-    [(NODES, None, "poisson"), (NODES, FEATURES, "appnp"), (SHUFFLED, FEATURES[SHUFFLED], "logistic_regression")],
-)
-def test_with_one_label_a_class_a_rule_decides(order, features, method):
-    result = gs.classify(KEY, np.where(NODES % 30 == 0, TRUTH, -1)[order], graph=GRAPH, features=features)
-    assert (result.method, result.candidates) == (method, {})
 
 
 def test_folds_hold_each_label_out_once_and_never_a_whole_class():
@@ -65,12 +41,6 @@ def test_a_later_candidate_must_win_by_a_standard_error():
     narrow, clear = (np.roll(first, 10) + (np.arange(100) < kept) for kept in (3, 7))
     assert auto.first_near_best({"first": first, "later": narrow}) == "first"
     assert auto.first_near_best({"first": first, "later": clear}) == "later"
-
-
-def test_agreement_is_the_assortativity_of_networkx():
-    peer, classes = gs.to_networkx(GRAPH), np.where(NODES % 7 == 0, 0, TRUTH)
-    networkx.set_node_attributes(peer, dict(enumerate(classes.tolist())), "class")
-    assert auto._agreement(GRAPH, classes) == pytest.approx(networkx.attribute_assortativity_coefficient(peer, "class"))
 
 
 def test_the_linear_candidate_is_logistic_regression_on_unit_rows():

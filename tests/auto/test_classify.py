@@ -31,7 +31,7 @@ def test_every_method_finds_planted_groups(method):
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_matrix])
 def test_features_alone_get_a_neighbor_graph(form):
     result = gs.classify(KEY, LABELS, features=form(FEATURES))
-    assert (result.method, result.labels.tolist()) == ("poisson", TRUTH.tolist())
+    assert (result.method, result.labels.tolist()) == ("auto", TRUTH.tolist())
 
 
 def test_many_points_are_searched_approximately_and_once(monkeypatch):
@@ -90,7 +90,7 @@ def test_many_classes_in_blocks_give_what_one_solve_does(monkeypatch, method):
     rng = np.random.default_rng(0)
     graph, labels = gs.knn_graph(rng.random((120, 2)), k=6), np.where(np.arange(120) < 40, np.arange(120), -1)
     whole = gs.classify(jax.random.key(0), labels, graph=graph, method=method)
-    monkeypatch.setattr("graphssl_jax._src.auto.methods._MAX_SCORES_AT_ONCE", 0)
-    monkeypatch.setattr("graphssl_jax._src.auto.methods.one_hot", None)
+    monkeypatch.setattr("graphssl_jax._src.auto.rules._MAX_SCORES_AT_ONCE", 0)
+    monkeypatch.setattr("graphssl_jax._src.auto.rules.one_hot", None)
     blocked = gs.classify(jax.random.key(0), labels, graph=graph, method=method)
     np.testing.assert_allclose(blocked.probabilities, whole.probabilities, atol=1e-3)

@@ -236,3 +236,20 @@ def test_published_tables_go_from_file_to_labels(run, data_folder, name, option,
     assert run(f"classify --features table.csv {option} --out out.csv")[0] == 0
     is_right = [label == true for (label, _), true in zip(written_labels().values(), truth, strict=True)]
     assert np.mean(np.delete(is_right, np.s_[::5])) > floor
+
+
+def test_sets_priors_and_calibration(run):
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(2, size=200)
+    rows = (
+        f"{rng.normal(2 * kind):.3f},{['=cat', 'dog'][kind] if row < 100 else ''}" for row, kind in enumerate(kinds)
+    )
+    pathlib.Path("pets.csv").write_text("\n".join(["size,kind", *rows]), "utf-8")
+    command = "classify --features pets.csv --label-column kind --out out.csv --method poisson --calibrate"
+    status, lines = run(f"{command} --coverage 0.95 --class-priors =cat=0.5 dog=0.5")
+    assert status == 0 and any(line.startswith("Expect an accuracy of") for line in lines)
+    with open("out.csv", encoding="utf-8", newline="") as file:
+        written = list(csv.DictReader(file))
+    assert {(row["set"], row["set_size"]) for row in written} == {("'=cat", "1"), ("dog", "1"), ("'=cat|dog", "2")}
+    assert min(float(row["confidence"]) for row in written) >= 0.5
+    assert "the classes are" in run(f"{command} --class-priors cow=1")[1][-1]

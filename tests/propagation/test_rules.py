@@ -84,7 +84,7 @@ def test_classify_passes_options_to_a_rule_and_warns_if_it_did_not_converge():
         gs.classify(KEY, LABELS, graph=GRAPH, method=rule, converged=False)
 
 
-@pytest.mark.parametrize("method", [[], ["auto"], [3], None])
+@pytest.mark.parametrize("method", [[], ["auto", "gnc"], [3], None])
 def test_classify_refuses_what_is_no_method(method):
     with pytest.raises(ValueError, match="method is"):
         gs.classify(KEY, LABELS, graph=GRAPH, method=method)

@@ -1,5 +1,8 @@
 """One call for a whole method."""
 
+import dataclasses
+import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,68 +11,26 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
+from graphssl_jax._src.auto import names
+from graphssl_jax._src.auto.account import account, expected_accuracy
 from graphssl_jax._src.auto.choice import choose
-from graphssl_jax._src.auto.inputs import Origin, as_inputs
-from graphssl_jax._src.auto.methods import METHODS, by_name
+from graphssl_jax._src.auto.held_out import MIN_HELD_OUT, Outcome
+from graphssl_jax._src.auto.inputs import as_inputs
+from graphssl_jax._src.auto.methods import by_name
+from graphssl_jax._src.auto.priors import adjusted, as_priors
 from graphssl_jax._src.auto.problem import Problem, as_problem
-from graphssl_jax._src.base import checks, frames
+from graphssl_jax._src.auto.result import Classification
+from graphssl_jax._src.auto.rules import StackName
+from graphssl_jax._src.auto.stack import calibrated, stacked
+from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.progress import bars_shown
-from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.sizes import aligned_empty, to_device
-from graphssl_jax._src.base.stored import public
-from graphssl_jax._src.frames.preparation import Preparation
-from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.methods.inputs import host_components
 from graphssl_jax._src.propagation.rules import Rule
-from graphssl_jax._src.propagation.scores import best_classes, confidence
-
-
-@public
-@pytree_dataclass
-class Classification:
-    """A class for each node.
-
-    Attributes:
-        labels: `int32[n]`, places in `classes`. Given labels are kept, and a node that no label reaches gets -1.
-        probabilities: `float[n, C]`, rows that sum to one; uniform where the label is -1.
-        candidates: The accuracy on held-out labels of each method that was tried, by name. Empty if one
-            method was given, or if there were too few labels to hold any out.
-        method: The name of the method that gave the labels. It can be passed back as `method=`, for a rule too.
-        classes: The name of each class. For integer labels, it is 0, 1, 2 and so on.
-        preparation: What was done with each column of a frame; print it. `None` for other features.
-    """
-
-    labels: Array
-    probabilities: Array
-    candidates: dict[str, float]
-    method: str = static()
-    classes: tuple[Any, ...] = static(default=())
-    preparation: Preparation | None = static(default=None)
-    _origin: Origin | None = static(default=None)
-
-    def to_frame(self, library: str | None = None) -> Any:
-        """Returns a row for each node: its `node` number, `label`, `confidence`, and each class's `p(name)`.
-
-        Args:
-            library: "pandas", "polars" or "pyarrow". Left out, that of the input, or the first that is installed.
-                A pandas frame gets the input's index.
-        """
-        import pyarrow as pa
-
-        labels, shares, origin = (
-            np.asarray(self.labels),
-            np.asarray(self.probabilities),
-            self._origin or Origin(None, None),
-        )
-        classes = self.classes or tuple(range(shares.shape[1]))
-        columns = {
-            "node": np.arange(len(labels)),
-            "label": frames.as_column(list(classes)).take(pa.array(labels, mask=labels < 0)),
-            "confidence": np.where(labels >= 0, confidence(shares), 0),
-            **{f"p({name})": column for name, column in zip(classes, shares.T, strict=True)},
-        }
-        return frames.make_frame(columns, library or origin.library, origin.index)
+from graphssl_jax._src.propagation.scores import best_classes
+from graphssl_jax._src.uncertainty.sets import prediction_sets, require_coverage
 
 
 def classify(
@@ -81,6 +42,9 @@ def classify(
     has_features: ArrayLike | None = None,
     validation_labels: ArrayLike | None = None,
     method: str | Rule | Sequence[str | Rule] = "auto",
+    calibrate: bool | None = None,
+    class_priors: Any = None,
+    coverage: float | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Classification:
@@ -91,17 +55,22 @@ def classify(
         labels: `int[n]`, classes from 0, and -1 for none. Or text, categories or other whole numbers, with `None`
             or NaN for none. A pandas series is lined up with the index of `features`.
         graph: Left out, the 10-nearest-neighbour graph of `features`, approximate past 30,000 points.
-            A directed one is symmetrised.
+            "auto" uses the direction of the edges; for the other methods see the manual.
         features: `[n, d]`, dense or SciPy sparse; or a data frame of any columns, which goes through `preparation`.
             Without a graph, a sparse row of zeros has no neighbours.
         has_features: `bool[n]`, false where a row of `features` is only a stand-in. Such a node is no point's
             neighbour, and gets -1 unless `graph` joins it to a label or to real features.
-        validation_labels: Like `labels`, for other nodes. "auto" picks its method by them, and Planetoid and
-            the GNNs their best step.
-        method: The name of a propagation or an embedding, "logistic_regression", "planetoid", "gcn", "sage",
-            "gat", "appnp" or "grand"; or any rule, which gets the graph and one-hot targets. A list of those is
-            tried on held-out labels, and the first that is about as accurate as the best is used. "auto" makes
-            such a list.
+        validation_labels: Like `labels`, for other nodes. They choose, weigh and calibrate, and are never
+            training targets.
+        method: "auto" stacks cheap, unlike candidates, weighted by held-out log loss. Or the name of a propagation,
+            an embedding, a network or a candidate; or any rule, which gets the graph and one-hot targets. A list of
+            those is tried on held-out labels, and the first that is about as accurate as the best is used. If the
+            list holds "auto", the others join its stack.
+        calibrate: Whether to make the probabilities chances. "auto", `class_priors` and `coverage` always do.
+            Without `validation_labels`, a named method runs five more times for it.
+        class_priors: The classes' shares among the unlabelled nodes, if not those of the labels: `float[C]`, a dict
+            by class, "uniform" or "estimate".
+        coverage: Asks for prediction `sets` that hold the true class this often, such as 0.9.
         progress: Whether long work shows a bar, on a terminal or in a notebook.
         **options: The method's own, such as `alpha` or `dim`.
 
@@ -109,27 +78,72 @@ def classify(
     >>> gs.classify(jax.random.key(0), [0, -1, -1, -1, -1, 1], features=points).labels.tolist()
     [0, 0, 0, 1, 1, 1]
     """
-    is_auto = isinstance(method, str) and method == "auto"
-    is_choice = is_auto or isinstance(method, list | tuple)
-    if is_choice and options:
+    checks.require_key(key)
+    listed = list(method) if isinstance(method, list | tuple) else getattr(method, "members", [method])
+    stacks = [name for name in listed if isinstance(name, str) and not callable(name) and name in names.STACKS]
+    is_choice = isinstance(method, list | tuple)
+    if options and (stacks or is_choice):
         raise ValueError(f"The options {list(options)} belong to one method. Name it with method=.")
-    methods = METHODS if is_auto else by_name(method if is_choice else [method])
+    others = [member for member in listed if not any(member is name for name in stacks)]
+    methods = by_name(others, reserved=names.STACKS) if others or not stacks else {}
+    if coverage is not None:
+        require_coverage(coverage)
     given = as_inputs(labels, validation_labels, features)
     whole = as_problem(given.labels, graph, given.features, given.validation_labels)
     problem, rows, is_known = _without_stand_ins(whole, has_features)
-
-    def run(name: str, part: Problem) -> Array:
-        return methods[name](key, part, **options)
+    classes = given.classes or tuple(range(whole.num_classes))
+    priors = as_priors(class_priors, classes)
+    if listed == ["poisson_mbo"] and isinstance(priors, np.ndarray):
+        options, priors = options | {"class_priors": priors}, None  # it takes them as its classes' sizes
+    runs = {name: functools.partial(run, key, **options) for name, run in methods.items()}
 
     with bars_shown(progress):
-        if is_choice:
-            name, scores, candidates = choose(key, problem, run, None if is_auto else list(methods))
+        if stacks:
+            problem, rows = _without_padding(problem, rows)
+            outcome = stacked(key, problem, runs)
+            if methods:
+                outcome = dataclasses.replace(outcome, method=StackName.of(outcome.method, listed))
         else:
-            (name,), candidates = methods, {}
-            scores = run(name, problem)
-    predicted, shares = _finished(np.asarray(scores), whole.labels, rows, is_known)
-    about = given.classes or tuple(range(whole.num_classes)), given.preparation, given.origin
-    return Classification(to_device(predicted), jax.device_put(shares), candidates, name, *about)
+            name = next(iter(runs))
+            outcome = choose(key, problem, runs) if is_choice else Outcome(name, np.asarray(runs[name](problem)))
+            if calibrate or priors is not None or coverage is not None:
+                outcome = calibrated(key, problem, outcome, runs[outcome.method])
+    if calibrate and outcome.held is None:
+        warnings.warn(f"Calibration needs {MIN_HELD_OUT} labels to hold out, so it was not done.", stacklevel=2)
+    outcome, importance, remark = adjusted(problem, outcome, priors)
+    accuracy = expected_accuracy(outcome, importance)
+    predicted, shares = _finished(outcome.scores, whole.labels, rows, is_known)
+    return Classification(
+        to_device(predicted),
+        jax.device_put(shares),
+        outcome.candidates,
+        outcome.method,
+        classes,
+        given.preparation,
+        given.origin,
+        None if coverage is None else _sets(problem, outcome, coverage, rows, whole.labels, predicted),
+        outcome.weights,
+        *(accuracy or (None, None)),
+        calibrated=outcome.held is not None and len(outcome.held.nodes) >= MIN_HELD_OUT,
+        _account=(*account(outcome, accuracy, graph is not None), *filter(None, [remark])),
+    )
+
+
+def _sets(
+    problem: Problem, outcome: Outcome, coverage: float, rows: Any, given: np.ndarray, predicted: np.ndarray
+) -> Array:
+    """A node without an answer gets every class, and a labelled one its label."""
+    sets, held = np.ones((len(given), problem.num_classes), bool), outcome.held
+    if held is not None:
+        shares = np.where(outcome.scores.any(axis=1, keepdims=True), outcome.scores, np.float32(1 / sets.shape[1]))
+        labels, used = np.full(len(shares), -1), held.is_judge & held.has_answer
+        shares[held.nodes[used]], labels[held.nodes[used]] = np.asarray(outcome.held_shares)[used], held.labels[used]
+        # A training label has shaped its neighbours' probabilities, through which it would come back.
+        graph = None if problem.validation_labels is None else problem.given_graph
+        sets[slice(None) if rows is None else rows] = prediction_sets(shares, labels, coverage=coverage, graph=graph)
+    sets[predicted < 0] = True
+    sets[given >= 0] = given[given >= 0, None] == np.arange(sets.shape[1])
+    return to_device(sets)
 
 
 def _finished(scores: np.ndarray, labels: np.ndarray, rows: Any, is_known: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -162,10 +176,15 @@ def _without_stand_ins(problem: Problem, has_features: ArrayLike | None) -> tupl
     if is_real.all():
         return problem, None, None
     if problem.given_graph is not None:
-        components = np.asarray(connected_components(problem.given_graph))
+        components = host_components(problem.given_graph)
         return problem, None, np.isin(components, components[is_real | (problem.labels >= 0)])
-    rows, validation = np.flatnonzero(is_real), problem.validation_labels
+    rows = np.flatnonzero(is_real)
     if not (problem.labels[rows] >= 0).any():
         raise ValueError("No labelled row has features, so there is nothing to learn from.")
-    validation = validation[rows] if validation is not None and (validation[rows] >= 0).any() else None
-    return Problem(problem.labels[rows], validation, problem.num_classes, None, problem.features[rows]), rows, None
+    return problem.among(rows), rows, None
+
+
+def _without_padding(problem: Problem, rows: Any) -> tuple[Problem, Any]:
+    if problem.given_graph is None or (is_real := np.asarray(problem.given_graph.node_mask)).all():
+        return problem, rows
+    return problem.among(np.flatnonzero(is_real)), np.flatnonzero(is_real)

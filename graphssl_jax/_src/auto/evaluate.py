@@ -17,6 +17,7 @@ from graphssl_jax._src.auto.evaluation import Evaluation
 from graphssl_jax._src.auto.inputs import as_inputs
 from graphssl_jax._src.auto.methods import by_name
 from graphssl_jax._src.auto.metrics import all_metrics
+from graphssl_jax._src.auto.names import STACKS
 from graphssl_jax._src.auto.splits import Split, stratified_folds
 from graphssl_jax._src.base import checks, frames
 from graphssl_jax._src.base.progress import bars_shown, progress_bar
@@ -122,8 +123,10 @@ def _runners(methods: Any, dataset: Dataset) -> dict[str, Callable[..., Any]]:
             return method.function
         options = dict(method) if isinstance(method, Mapping) else {"method": method}
         # A misspelt name is to show now, and not after the methods before it have run.
-        if (chosen := options.get("method", "auto")) != "auto":
-            by_name(chosen if isinstance(chosen, list | tuple) else [chosen])
+        chosen = options.get("method", "auto")
+        for member in chosen if isinstance(chosen, list | tuple) else [chosen]:
+            if member not in STACKS:
+                by_name([member])
         return functools.partial(classify, has_features=dataset.has_features, **options)
 
     return {name: runner(method) for name, method in methods.items()}

@@ -13,6 +13,7 @@ _COLUMNS = {
     "accuracy": ("accuracy", 100, 1),
     "balanced_accuracy": ("balanced accuracy", 100, 1),
     "roc_auc": ("ROC AUC", 100, 1),
+    "calibration_error": ("calibration error", 100, 1),
     "log_loss": ("log loss", 1, 3),
     "seconds": ("seconds", 1, 2),
 }
@@ -33,11 +34,11 @@ _MARKDOWN = {mark: f"\\{mark}" for mark in "\\|*`<[]"}
 @public
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Evaluation:
-    """The result of `evaluate`. It prints as a table of means ± standard deviations, with the first three in percent.
+    """The result of `evaluate`. It prints as a table of means ± standard deviations, with the first four in percent.
 
     Attributes:
-        scores: `scores[method][metric]` is `float[splits, seeds]`. The metrics are "accuracy", "balanced_accuracy"
-            and "roc_auc", from 0 to 1, "log_loss" and "seconds".
+        scores: `scores[method][metric]` is `float[splits, seeds]`. The metrics are "accuracy", "balanced_accuracy",
+            "roc_auc" and "calibration_error", from 0 to 1, "log_loss" and "seconds".
     """
 
     scores: dict[str, dict[str, np.ndarray]]

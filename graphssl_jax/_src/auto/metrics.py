@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from graphssl_jax._src.uncertainty.calibration import mean_gap
+
 # The probability that a class gets at least, so that one confident mistake does not make the mean infinite.
 _FLOOR = 1e-7
 
@@ -13,6 +15,7 @@ def all_metrics(truth: np.ndarray, predicted: np.ndarray, shares: np.ndarray) ->
         "accuracy": float(is_right.mean()),
         "balanced_accuracy": float(np.mean(np.bincount(truth, is_right)[present] / np.bincount(truth)[present])),
         "roc_auc": float(np.mean(areas)),
+        "calibration_error": mean_gap(shares.max(axis=1).astype(float), shares.argmax(axis=1) == truth),
         "log_loss": float(-np.log(np.maximum(shares[np.arange(len(truth)), truth], _FLOOR, dtype=float)).mean()),
     }
 

@@ -42,6 +42,20 @@ def by_grand(key: Array, problem: Problem, **options: Any) -> Array:
     return _by_network(key, problem, "GRAND", defaults, options)
 
 
+def by_deep_gcn(key: Array, problem: Problem, **options: Any) -> Array:
+    defaults = {"num_steps": 500, "depth": 12, "hidden": 32, "norm": "batch", "dropout": 0.1, "weight_decay": 0.0}
+    return _by_network(key, problem, "DeepGNN", defaults | {"evaluate_every": 5}, options)
+
+
+def by_gcnii(key: Array, problem: Problem, **options: Any) -> Array:
+    defaults = {"num_steps": 1000, "weight_decay": (5e-4, 0.01, 5e-4), "evaluate_every": 5, "patience": 200}
+    return _by_network(key, problem, "GCNII", defaults, options)
+
+
+def by_gprgnn(key: Array, problem: Problem, **options: Any) -> Array:
+    return _by_network(key, problem, "GPRGNN", {"num_steps": 300}, options)
+
+
 def by_planetoid(key: Array, problem: Problem, **options: Any) -> Array:
     given = {"features": problem.features, "validation_labels": problem.validation_labels}
     result = planetoid(key, problem.undirected_graph(), problem.labels, **given, **options)
@@ -56,12 +70,12 @@ def scaled_features(features: Any, node_mask: np.ndarray | None = None) -> Featu
 
 def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, Any], options: dict[str, Any]) -> Array:
     # Imported here, so that Flax loads only for those who use it.
-    from graphssl_jax._src.gnn import models
+    from graphssl_jax._src.gnn import deep, models
 
-    make = getattr(models, model)
+    make = getattr(models, model, None) or getattr(deep, model)
     model_names = {field.name for field in dataclasses.fields(make)} - {"features", "name", "parent"}
     training_names = set(inspect.getfullargspec(gnn_training.train).kwonlyargs)
-    if unknown := set(options) - (known := model_names | training_names | {"scale_features"}):
+    if unknown := set(options) - (known := model_names | training_names | {"scale_features", "symmetrize"}):
         raise TypeError(f"{model} has no option {min(unknown)!r}. Its options are {', '.join(sorted(known))}.")
     for name in ("patience", "validation_score"):
         if problem.validation_labels is None and options.get(name) is not None:
@@ -74,7 +88,8 @@ def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, An
         require_rate(name, settings[name])
     checks.require("teleport", settings.get("teleport", 1), lambda t: 0 < t <= 1, "it must be above 0 and at most 1")
 
-    graph, features = problem.undirected_graph(), _features(problem, options.get("scale_features", True))
+    graph = problem.undirected_graph() if options.get("symmetrize", True) else problem.graph()
+    features = _features(problem, options.get("scale_features", True))
     network = gnn_training.network(make, graph, features, features=problem.num_classes, **settings)
     training = {name: options[name] for name in training_names & set(options)}
     # Without features, only a path to a label says anything about a node.
@@ -82,7 +97,7 @@ def _by_network(key: Array, problem: Problem, model: str, defaults: dict[str, An
     # A small GCN has no scatter to speak of, and so runs just as fast when it is compiled quickly.
     with brief_work(model == "GCN" and graph.num_nodes <= LARGE and not options.get("walk_weight")):
         result = gnn_training.train(key, network, problem.labels, problem.validation_labels, **training)
-        return _scores(network, result.params, has_answer)
+        return _scores(network, result.params, has_answer, problem.labels.ndim == 2)
 
 
 def _features(problem: Problem, scale: bool) -> Features:
@@ -96,6 +111,6 @@ def _features(problem: Problem, scale: bool) -> Features:
     return on_device(problem.features)
 
 
-@program(brief=True)
-def _scores(network: gnn_training.Network, params: Any, known: Any) -> Array:
-    return jnp.where(known[:, None], jax.nn.softmax(network(params)), 0)
+@program(static="multi_label", brief=True)
+def _scores(network: gnn_training.Network, params: Any, known: Any, multi_label: bool) -> Array:
+    return jnp.where(known[:, None], (jax.nn.sigmoid if multi_label else jax.nn.softmax)(network(params)), 0)

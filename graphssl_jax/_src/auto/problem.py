@@ -1,5 +1,6 @@
 """The checked input of `classify`, which each of its methods takes."""
 
+import copy
 import dataclasses
 import functools
 import warnings
@@ -10,7 +11,8 @@ import numpy as np
 import scipy.sparse
 
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.graph.editing import symmetrize
+from graphssl_jax._src.candidates.inputs import standardized
+from graphssl_jax._src.graph.editing import subgraph, symmetrize
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
 from graphssl_jax._src.methods.inputs import as_host_features, as_host_labels, reached_by_labels
 from graphssl_jax._src.neighbors.approximate import approximate_neighbors
@@ -22,7 +24,7 @@ _MAX_EXACT_POINTS = 30_000
 _SEARCH_EFFORT = 2.0
 _MAX_DENSE_ENTRIES = 10**9
 _SAMPLE_ROWS = 5000
-_MAX_SPREAD = 30
+_MIXED_UNITS, _MAX_SPREAD = 10, 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,13 +66,53 @@ class Problem:
     def reached(self) -> np.ndarray:
         return reached_by_labels(self.graph(), self.labels)
 
+    def can_answer(self) -> np.ndarray:
+        """Returns which nodes have features or a path to a label."""
+        if self.features is None or not self.features.shape[1]:
+            return self.reached()
+        return np.ones(len(self.labels), bool) if self.given_graph is None else np.asarray(self.given_graph.node_mask)
+
+    def with_labels(self, labels: np.ndarray) -> "Problem":
+        """Returns the problem with other labels. It keeps the neighbour graph, if that has been built."""
+        other = copy.copy(self)
+        vars(other)["labels"] = labels
+        return other
+
+    def among(self, rows: np.ndarray) -> "Problem":
+        validation = self.validation_labels
+        validation = validation[rows] if validation is not None and (validation[rows] >= 0).any() else None
+        graph = None if self.given_graph is None else subgraph(self.given_graph, rows)
+        features = None if self.features is None else self.features[rows]
+        return Problem(self.labels[rows], validation, self.num_classes, graph, features)
+
+    def class_counts(self) -> np.ndarray:
+        """Of the labels and the validation labels together."""
+        known = self.labels if self.validation_labels is None else np.maximum(self.labels, self.validation_labels)
+        return np.bincount(known + 1, minlength=self.num_classes + 1)[1:]
+
+    def can_hold_out(self) -> np.ndarray:
+        """Returns which labels are not the only one of their class."""
+        return (self.labels >= 0) & (np.bincount(self.labels + 1)[self.labels + 1] > 1)
+
+
+def in_common_units(x: Any) -> Any:
+    """Standardises dense columns if one would outweigh the rest. Pixels and embeddings keep their proportions."""
+    return standardized(x) if not scipy.sparse.issparse(x) and _widest_column(x)[1] > _MIXED_UNITS else x
+
+
+def _widest_column(x: np.ndarray) -> tuple[int, float]:
+    """Returns the column that varies most, and how many times as much as a typical one."""
+    spreads = x[:: -(-len(x) // _SAMPLE_ROWS)].std(axis=0, dtype=np.float64)
+    if not spreads.any():
+        return 0, 1.0
+    return int(spreads.argmax()), spreads.max() / np.quantile(spreads[spreads > 0], 0.5, method="lower")
+
 
 def _warn_of_mixed_units(x: np.ndarray) -> None:
-    spreads = x[:: -(-len(x) // _SAMPLE_ROWS)].std(axis=0, dtype=np.float64)
-    ratio = spreads.max() / np.quantile(spreads[spreads > 0], 0.5, method="lower") if spreads.any() else 1
+    column, ratio = _widest_column(x)
     if ratio > _MAX_SPREAD:
         warnings.warn(
-            f"Feature {spreads.argmax()} varies {ratio:,.0f} times as much as a typical one, so it all but decides "
+            f"Feature {column} varies {ratio:,.0f} times as much as a typical one, so it all but decides "
             "which points are neighbours. If the columns have different units, divide each by its standard deviation, "
             "or pass a data frame.",
             stacklevel=2,

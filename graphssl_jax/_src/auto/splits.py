@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import host_generator
 from graphssl_jax._src.frames.labels import numbered
 
 
@@ -89,7 +89,7 @@ def stratified_folds(key: Array, labels: Any, num_folds: int = 5) -> tuple[Split
 
 def _generator(key: Array) -> np.random.Generator:
     checks.require_key(key)
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return host_generator(key)
 
 
 def _as_integers(labels: Any) -> np.ndarray:

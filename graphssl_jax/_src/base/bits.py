@@ -106,3 +106,8 @@ _HASHED = jax.extend.random.define_prng_impl(
     name="graphssl_hashed",
     tag="gsh",
 )
+
+
+def host_generator(key: Array) -> np.random.Generator:
+    """Returns a generator for the draws of a function that cannot be traced."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))

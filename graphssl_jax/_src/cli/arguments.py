@@ -42,6 +42,13 @@ def _whole_number(minimum: int, maximum: int) -> Any:
     return parse
 
 
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and below 1, such as 0.9")
+
+
 def parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="graphssl-jax", description="Labels or embeds the nodes of a graph, or points.")
     parser.add_argument("--version", action="version", version=gs.__version__)
@@ -55,7 +62,12 @@ def parser() -> argparse.ArgumentParser:
     classify.add_argument(
         "--out", metavar="FILE", required=True, help="a .csv, .tsv or .parquet of node, label and confidence"
     )
-    _add_method(classify, ["auto", *names.ALL])
+    _add_method(classify, [*names.STACKS, *names.ALL])
+    classify.add_argument("--directed", action="store_true", help="keep the direction of the edges")
+    classify.add_argument("--calibrate", action="store_true", help="make a named method's confidence a chance")
+    classify.add_argument("--coverage", metavar="X", type=_share, help="add sets that hold the class this often: 0.9")
+    text = "the true class shares: uniform, estimate, or CLASS=SHARE for each class"
+    classify.add_argument("--class-priors", metavar="SHARE", nargs="+", help=text)
     _add_reading_options(classify, list(FILES))
 
     text = "score methods over splits and seeds, on a benchmark or on your files"
@@ -68,7 +80,7 @@ def parser() -> argparse.ArgumentParser:
         "--methods",
         metavar="NAME",
         nargs="+",
-        choices=["auto", *names.ALL],
+        choices=[*names.STACKS, *names.ALL],
         default=["auto"],
         help="those of classify; default: auto",
     )
@@ -79,6 +91,7 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--splits", metavar="N", type=count, help="the most splits to use; default: all, or 10 draws")
     evaluate.add_argument("--seeds", metavar="N", type=count, default=1, help="the runs on each split; default: 1")
     evaluate.add_argument("--out", metavar="FILE", help="also write the table, as .md, .tex, .csv, .tsv or .parquet")
+    evaluate.add_argument("--directed", action="store_true", help="keep the direction of the edges")
     _add_running_options(evaluate)
     _add_reading_options(evaluate, list(FILES))
 

@@ -4,12 +4,14 @@ import argparse
 import inspect
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 import graphssl_jax as gs
 from graphssl_jax._src.auto.dataset import Dataset
+from graphssl_jax._src.auto.priors import as_priors
 from graphssl_jax._src.auto.problem import as_problem
 from graphssl_jax._src.base.frames import is_frame
 from graphssl_jax._src.cli.arguments import FILES
@@ -30,19 +32,27 @@ def classify(options: argparse.Namespace) -> None:
         say(f"warning: {path}: every node has a label already, so the output only repeats them.")
     say(f"Classifying {counted(len(data.nodes), 'node')} by {options.method}...")
     inputs = {"graph": data.graph, "features": data.features, "has_features": data.has_features}
-    result = gs.classify(
-        jax.random.key(options.seed), data.labels, **inputs, method=options.method, **dict(options.set)
-    )
+    wishes = {"calibrate": options.calibrate, "coverage": options.coverage}
+    wishes |= {"class_priors": _priors(options.class_priors, data.classes), **dict(options.set)}
+    result = gs.classify(jax.random.key(options.seed), data.labels, **inputs, method=options.method, **wishes)
     for line in str(result.preparation or "").splitlines():
         say(f"  {line}")
-    if options.method == "auto":
-        scores = ", ".join(f"{name} {score:.1%}" for name, score in result.candidates.items())
-        reason = f"Accuracy on held-out labels: {scores}" if scores else "There are too few labels to compare methods"
-        say(f"Chose {result.method}. {reason}.")
+    for line in str(result).splitlines()[1:]:
+        say(line)
     given, unreached = int((data.labels >= 0).sum()), int((np.asarray(result.labels) < 0).sum())
     predicted = len(data.nodes) - given - unreached
     say(f"{counted(given, 'label')} given, {predicted:,} predicted, {counted(unreached, 'node')} out of reach.")
     writing.write_labels(options.out, result, dataset=data)
+
+
+def _priors(texts: list[str] | None, classes: list[str]) -> Any:
+    if texts is None or texts in (["uniform"], ["estimate"]):
+        return texts and texts[0]
+    try:
+        shares = {name: float(share) for name, _, share in (text.rpartition("=") for text in texts)}
+    except ValueError:
+        raise ValueError("--class-priors must be uniform, estimate, or such as cat=0.8 dog=0.2.") from None
+    return as_priors(shares, tuple(classes))
 
 
 def embed(options: argparse.Namespace) -> None:

@@ -47,27 +47,33 @@ def aggregate_max(graph: AnyGraph, nodes: ArrayLike) -> Array:
     return _max(graph, inputs.as_nodes(graph, nodes))
 
 
-def aggregate_attention(graph: AnyGraph, nodes: ArrayLike, *, score: Callable[[Array, Array], Array]) -> Array:
+def aggregate_attention(
+    graph: AnyGraph, nodes: ArrayLike, *, score: Callable[..., Array], edge_features: ArrayLike | None = None
+) -> Array:
     """Returns Σⱼ aⱼᵢ xⱼ over the edges j → i, where aⱼᵢ is proportional to wⱼᵢ exp(score) and sums to one.
 
     Args:
         graph: A `Graph`, a `jraph.GraphsTuple` or a `Block`.
         nodes: `float[n, ...]`, or `float[n, H, ...]` for H heads.
         score: `score(sent, received)` maps the rows at both ends of all E edges to `float[E]`, or `float[E, H]`.
+        edge_features: A row for each of `graph.senders`, which `score` then gets as a third argument.
 
     >>> star = gs.from_edges([0, 1], [2, 2], num_nodes=3, directed=True)
     >>> round(float(gs.aggregate_attention(star, [0.0, 1.0, 0.0], score=lambda sent, _: 1000 + sent)[2]), 4)
     0.7311
     """
-    return _attention(graph, inputs.as_nodes(graph, nodes), as_pytree(score))
+    return _attention(
+        graph, inputs.as_nodes(graph, nodes), as_pytree(score), inputs.as_edge_features(graph, edge_features)
+    )
 
 
 def aggregate_messages(
     graph: AnyGraph,
     nodes: Any,
     *,
-    message: Callable[[Any, Any, Array], Any],
+    message: Callable[..., Any],
     reduce: Callable[[Array, Array, int], Array] = jraph.segment_sum,
+    edge_features: ArrayLike | None = None,
 ) -> Any:
     """Computes a message on each edge and reduces those that arrive at each node, with `jraph.GraphNetwork`.
 
@@ -78,23 +84,25 @@ def aggregate_messages(
             `weights[E]`, to a pytree of `[E, ...]` arrays. An undirected edge appears both ways.
         reduce: `reduce(messages, receivers, num_nodes)`, such as `jraph.segment_variance`. Padding arrives
             at no real node.
+        edge_features: A row for each of `graph.senders`, which `message` then gets as a fourth argument.
 
     >>> gaps = lambda sent, received, weights: weights * (sent - received)
     >>> gs.aggregate_messages(gs.from_edges([0], [1], num_nodes=2), jnp.array([1.0, 3.0]), message=gaps).tolist()
     [2.0, -2.0]
     """
     nodes = jax.tree.map(lambda leaf: inputs.as_nodes(graph, leaf), nodes)
-    return _messages(graph, nodes, as_pytree(message), as_pytree(reduce))
+    return _messages(graph, nodes, as_pytree(message), as_pytree(reduce), inputs.as_edge_features(graph, edge_features))
 
 
 def message_passing(
     graph: AnyGraph,
     nodes: Any,
     *,
-    aggregate: Callable[[AnyGraph, Any], Any] = aggregate_mean,
+    aggregate: Callable[..., Any] = aggregate_mean,
     combine: Callable[[Any, Any], Any] | None = None,
     activation: Callable[[Any], Any] | None = None,
     normalize: Callable[[Any], Any] | None = None,
+    edge_features: ArrayLike | None = None,
 ) -> Any:
     """Returns `normalize(activation(combine(nodes, aggregate(graph, nodes))))`.
 
@@ -106,6 +114,7 @@ def message_passing(
         combine: `combine(own, aggregated)`. Left out, the aggregate stands alone.
         activation: Left out, none.
         normalize: Left out, none.
+        edge_features: A row for each of `graph.senders`. If given, `aggregate` gets them under that name.
 
     >>> graph = gs.from_edges([0], [1], num_nodes=3)
     >>> gs.message_passing(graph, jnp.array([1.0, 3.0, 5.0]), combine=jnp.subtract, activation=jax.nn.relu).tolist()
@@ -120,7 +129,7 @@ def message_passing(
     nodes = jax.tree.map(
         lambda leaf: inputs.as_nodes(graph, leaf), nodes, is_leaf=lambda x: is_numbers or hasattr(x, "shape")
     )
-    result = aggregate(graph, nodes)
+    result = aggregate(graph, nodes, **({} if edge_features is None else {"edge_features": edge_features}))
     if combine is not None:
         result = combine(jax.tree.map(lambda x: inputs.targets_of(graph, x), nodes), result)
     for function in (activation, normalize):
@@ -162,9 +171,9 @@ def _max(graph: AnyGraph, nodes: Array) -> Array:
 
 
 @program
-def _attention(graph: AnyGraph, nodes: Array, score: Callable[[Array, Array], Array]) -> Array:
+def _attention(graph: AnyGraph, nodes: Array, score: Callable[..., Array], extra: Array | None) -> Array:
     edges = inputs.edges_of(graph)
-    scores = score(take(nodes, edges.senders), take(nodes, edges.receivers))
+    scores = score(take(nodes, edges.senders), take(nodes, edges.receivers), *jax.tree.leaves(extra))
     shape = (len(edges.senders), *nodes.shape[1 : scores.ndim])
     checks.require_shape("the result of score", scores, shape, "one number for each edge, or each edge and head")
     nothing = jnp.zeros((len(inputs.targets_of(graph, nodes)), *scores.shape[1:]), scores.dtype)
@@ -173,13 +182,15 @@ def _attention(graph: AnyGraph, nodes: Array, score: Callable[[Array, Array], Ar
 
 
 @program
-def _messages(graph: AnyGraph, nodes: Any, message: Callable[..., Any], reduce: Callable[..., Array]) -> Any:
+def _messages(
+    graph: AnyGraph, nodes: Any, message: Callable[..., Any], reduce: Callable[..., Array], extra: Array | None = None
+) -> Any:
     edges, size = inputs.edges_of(graph), len(jax.tree.leaves(nodes)[0])
     # As in Jraph's own padding, unused edges end at one more node, of zeros.
     senders, receivers = (jnp.where(inputs.are_real(graph, edges), ends, size) for ends in edges[:2])
     padded = jax.tree.map(lambda x: jnp.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1)), nodes)
     network = jraph.GraphNetwork(
-        update_edge_fn=lambda weights, sent, received, _: message(sent, received, weights),
+        update_edge_fn=lambda weights, sent, received, _: message(sent, received, weights, *jax.tree.leaves(extra)),
         update_node_fn=lambda _nodes, _outgoing, incoming, _globals: incoming,
         aggregate_edges_for_nodes_fn=reduce,
     )

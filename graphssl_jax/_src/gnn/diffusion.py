@@ -1,19 +1,21 @@
-"""The propagations of APPNP and GRAND, which have no parameters."""
+"""Layers that reach many hops: the propagations of APPNP, GRAND and GPR-GNN, and one that solves."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.inputs import AnyGraph
-from graphssl_jax._src.gnn.layers import smoothing
-from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.gnn.layers import as_whole_graph_nodes, smoothing
+from graphssl_jax._src.graph.editing import reverse
+from graphssl_jax._src.graph.graph import Graph, require_graph, require_undirected
 from graphssl_jax._src.linalg import solvers
+from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
+from graphssl_jax._src.linalg.laplacian import laplacian_solve
 from graphssl_jax._src.linalg.solve import solve_columns
 from graphssl_jax._src.linalg.solvers import Iteration, Solution, Solver
-from graphssl_jax._src.sampling.neighborhoods import Block
 
 TEN_STEPS = Iteration(10)
 
@@ -36,7 +38,7 @@ def appnp_propagation(
     >>> gs.appnp_propagation(pair, [4.0, 0.0], teleport=0.5).round().tolist()
     [3.0, 1.0]
     """
-    nodes = _as_whole_graph_nodes("appnp_propagation", graph, nodes)
+    nodes = as_whole_graph_nodes("appnp_propagation", graph, nodes)
     checks.require_shape("teleport", checks.as_array(teleport), (), "one number")
     checks.require("teleport", teleport, lambda t: (t > 0) & (t <= 1), "it must be above 0 and at most 1")
     solvers.as_solver(solver, len(nodes))
@@ -63,16 +65,56 @@ def grand_propagation(graph: AnyGraph, nodes: ArrayLike, *, order: int = 8) -> A
     >>> gs.grand_propagation(gs.from_edges([0], [1], num_nodes=2), [4.0, 0.0], order=1).round().tolist()
     [3.0, 1.0]
     """
-    nodes = _as_whole_graph_nodes("grand_propagation", graph, nodes)
-    return _mean_of_powers(graph, nodes, checks.as_size("order", order, minimum=0))
+    nodes = as_whole_graph_nodes("grand_propagation", graph, nodes)
+    count = checks.as_size("order", order, minimum=0) + 1
+    return _polynomial(graph, nodes, np.full(count, 1 / count, nodes.dtype))
 
 
-def _as_whole_graph_nodes(function: str, graph: AnyGraph, nodes: ArrayLike) -> Array:
-    if isinstance(graph, Block):
-        raise TypeError(f"{function} takes many hops, but graph is a Block, which holds one. Pass the whole graph.")
-    nodes = inputs.as_nodes(graph, nodes)
-    weights = graph.weights if isinstance(graph, Graph) else inputs.edges_of(graph).weights
-    return nodes.astype(jnp.result_type(nodes, weights))
+def gpr_propagation(graph: AnyGraph, nodes: ArrayLike, *, coefficients: ArrayLike) -> Array:
+    """Returns Σₖ γₖ Âᵏ X (GPR-GNN; Chien et al., 2021). With learned signs it can sharpen as well as smooth.
+
+    Args:
+        graph: A `Graph` or a `jraph.GraphsTuple`.
+        nodes: X, `float[n, ...]`.
+        coefficients: γ, `float[K + 1]`, from the power zero up.
+
+    >>> gs.gpr_propagation(gs.from_edges([0], [1], num_nodes=2), [4.0, 0.0], coefficients=[1, -1]).round().tolist()
+    [2.0, -2.0]
+    """
+    nodes = as_whole_graph_nodes("gpr_propagation", graph, nodes)
+    coefficients = checks.as_float("coefficients", coefficients, (None,), "one for each power")
+    checks.as_size("the number of coefficients", len(coefficients))
+    return _polynomial(graph, nodes.astype(jnp.result_type(nodes, coefficients)), coefficients)
+
+
+def implicit_layer(
+    graph: Graph, nodes: ArrayLike, *, shift: ArrayLike, gates: ArrayLike | None = None, solver: Solver = DEFAULT_SOLVER
+) -> Array:
+    """Returns the Z that minimises Σᵢⱼ gᵢⱼ wᵢⱼ |zᵢ - zⱼ|² + Σᵢ sᵢ |zᵢ - xᵢ|², by `laplacian_solve`.
+
+    A node with a small shift takes on the values of nodes with large ones, however far away. The gradient costs one
+    more solve, and no steps are stored, so memory does not grow with that reach. A solve that fails gives NaN.
+
+    Args:
+        graph: A `Graph`. In a directed one, a node hears those that point to it.
+        nodes: X, `float[n, d]`.
+        shift: s, positive: one number, or `float[n]`.
+        gates: g, `float[E]`, not negative, one for each of `graph.senders`. Left out, ones.
+        solver: As in `laplacian_solve`.
+
+    >>> gs.implicit_layer(gs.from_edges([0], [1], num_nodes=2), [[4.0], [0.0]], shift=2.0).round(3).tolist()
+    [[3.0], [1.0]]
+    """
+    require_graph(graph)
+    nodes = checks.as_float("nodes", nodes, (graph.num_nodes, None), "one row for each node")
+    checks.require_positive("shift", shift)
+    shift = checks.as_float("shift", shift)
+    checks.require_shape("shift", shift, (graph.num_nodes,)[: shift.ndim], "one number, or one for each node")
+    if gates is not None:
+        gates = checks.as_float("gates", gates, graph.weights.shape, "one for each of graph.senders")
+        graph = graph.with_weights(graph.weights * jnp.where(graph.edge_mask, gates, 0))
+    solution = laplacian_solve(reverse(graph), shift[..., None] * nodes, shift=shift, solver=solver)
+    return jnp.where(solution.converged | (not solver._has_goal), solution.value, jnp.nan)
 
 
 @program
@@ -86,8 +128,9 @@ def _appnp(graph: AnyGraph, nodes: Array, teleport: float | Array, solver: Solve
     return Solution(solution.value.reshape(nodes.shape), solution.converged, solution.num_steps, solution.residual)
 
 
-@program(static="order")
-def _mean_of_powers(graph: AnyGraph, nodes: Array, order: int) -> Array:
+@program
+def _polynomial(graph: AnyGraph, nodes: Array, coefficients: Array) -> Array:
     smooth = smoothing(graph, len(nodes))
     # Horner's rule, which carries one array.
-    return lax.scan(lambda total, _: (nodes + smooth(total), None), nodes, length=order)[0] / (order + 1)
+    start, rest = coefficients[-1] * nodes, coefficients[:-1]
+    return lax.scan(lambda total, factor: (factor * nodes + smooth(total), None), start, rest, reverse=True)[0]

@@ -95,6 +95,26 @@ def edges_of(graph: AnyGraph) -> Edges:
     return Edges(senders, receivers, jnp.where(senders < graph.num_nodes, jnp.tile(graph.weights, 2), 0))
 
 
+def on_edges(graph: AnyGraph, name: str, values: Any) -> Array:
+    """Takes a row for each of `graph.senders`, and returns one for each of `edges_of`, with zeros for padding."""
+    if isinstance(graph, Block):
+        raise TypeError(f"{name} has a row for each edge of the whole graph, but graph is a Block of sampled ones.")
+    values, count = checks.as_array(values), 0 if graph.senders is None else len(graph.senders)
+    checks.require_shape(name, values, (count, ...), "one row for each of graph.senders")
+    if not isinstance(graph, Graph):
+        return jnp.asarray(values)
+    values = jnp.where(by_row(graph.edge_mask, values), values, 0)
+    return values if graph.directed else jnp.concatenate([values, values])
+
+
+def as_edge_features(graph: AnyGraph, edge_features: Any) -> Array | None:
+    return (
+        None
+        if edge_features is None
+        else on_edges(graph, "edge_features", checks.as_float("edge_features", edge_features))
+    )
+
+
 def are_real(graph: AnyGraph, edges: Edges) -> Array:
     """Tells edges from padding. Jraph's padding edges count as real: they join only its padding nodes."""
     if isinstance(graph, Block):

@@ -1,25 +1,25 @@
-"""The GCN, GraphSAGE and GAT layers, as pure functions of their parameters. None applies an activation."""
+"""Layers that sum or average neighbours, as pure functions of their parameters. None ends in an activation."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import jraph
+from jax import Array
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import by_row, safe_rsqrt, take
+from graphssl_jax._src.base.numerics import by_row, safe_divide, safe_rsqrt
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.gnn import features, inputs
-from graphssl_jax._src.gnn.aggregators import aggregate_max, aggregate_mean, edge_softmax
-from graphssl_jax._src.gnn.features import Features, SparseFeatures, is_off, project, require_rate
+from graphssl_jax._src.gnn import inputs
+from graphssl_jax._src.gnn.aggregators import aggregate_max, aggregate_mean
+from graphssl_jax._src.gnn.features import Features, SparseFeatures, project
 from graphssl_jax._src.gnn.inputs import AnyGraph
+from graphssl_jax._src.graph.editing import reverse
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.graph.operators import edge_operator, scaled_weights
 from graphssl_jax._src.sampling.neighborhoods import Block
-
-_ATTENTION_SLOPE = 0.2
 
 
 def gcn_layer(
@@ -41,8 +41,8 @@ def gcn_layer(
     [[2.0], [2.0], [5.0]]
     """
     nodes = inputs.as_feature_matrix(graph, nodes)
-    kernel = _parameter("kernel", kernel, (nodes.shape[1], None))
-    return _gcn(graph, nodes, kernel, _bias("bias", bias, kernel))
+    kernel = as_parameter("kernel", kernel, (nodes.shape[1], None))
+    return _gcn(graph, nodes, kernel, as_bias("bias", bias, kernel))
 
 
 def sage_layer(
@@ -75,59 +75,141 @@ def sage_layer(
     """
     nodes = inputs.as_feature_matrix(graph, nodes)
     width, pool = nodes.shape[1], None
-    self_kernel = _parameter("self_kernel", self_kernel, (width, None))
+    self_kernel = as_parameter("self_kernel", self_kernel, (width, None))
     if pool_kernel is not None:
-        pool_kernel = _parameter("pool_kernel", pool_kernel, (width, None))
-        width, pool = pool_kernel.shape[1], (pool_kernel, _bias("pool_bias", pool_bias, pool_kernel))
+        pool_kernel = as_parameter("pool_kernel", pool_kernel, (width, None))
+        width, pool = pool_kernel.shape[1], (pool_kernel, as_bias("pool_bias", pool_bias, pool_kernel))
     elif pool_bias is not None:
         raise ValueError("pool_bias is given without pool_kernel. Pass both, or neither for the mean.")
-    neighbor_kernel = _parameter("neighbor_kernel", neighbor_kernel, (width, self_kernel.shape[1]))
-    return _sage(graph, nodes, self_kernel, neighbor_kernel, _bias("bias", bias, self_kernel), pool)
+    neighbor_kernel = as_parameter("neighbor_kernel", neighbor_kernel, (width, self_kernel.shape[1]))
+    return _sage(graph, nodes, self_kernel, neighbor_kernel, as_bias("bias", bias, self_kernel), pool)
 
 
-def gat_layer(
+def gin_layer(
     graph: AnyGraph,
     nodes: ArrayLike | SparseFeatures,
     *,
     kernel: ArrayLike,
-    sender_attention: ArrayLike,
-    receiver_attention: ArrayLike,
+    output_kernel: ArrayLike,
     bias: ArrayLike | None = None,
-    key: Array | None = None,
-    dropout: float | Array = 0.0,
-    dropout_per_head: bool = False,
+    output_bias: ArrayLike | None = None,
+    epsilon: float | Array = 0.0,
 ) -> Array:
-    """Returns Σⱼ aⱼᵢ zⱼ + b for each head (Veličković et al., 2018), where z = X W, as `float[n, H, d]`.
+    """Returns ReLU(((1 + ε) xᵢ + Σⱼ wⱼᵢ xⱼ) W + b) V + c (Xu et al., 2019).
 
-    The sum runs over the edges j → i, with a self-loop where there is none. aⱼᵢ sums to one and is
-    proportional to wⱼᵢ exp(LeakyReLU₀.₂(s·zⱼ + r·zᵢ)), so that weights of one give the published layer.
+    A sum can count neighbours, as a mean cannot.
 
     Args:
         graph: A `Graph`, a `jraph.GraphsTuple` or a `Block`.
-        nodes: X, `[n, f]`, dense or `SparseFeatures`.
-        kernel: W, `float[f, H, d]`.
-        sender_attention: s, `float[H, d]`.
-        receiver_attention: r, `float[H, d]`.
-        bias: b, `float[H, d]`.
-        key: A PRNG key, for dropout.
-        dropout: The rate on X, on a, and on z after scoring.
-        dropout_per_head: Whether each head drops other entries of X, as published. That is slower.
+        nodes: `[n, f]`, dense or `SparseFeatures`.
+        kernel: W, `float[f, h]`.
+        output_kernel: V, `float[h, d]`.
+        bias: b, `float[h]`.
+        output_bias: c, `float[d]`.
+        epsilon: ε, which may be learned.
 
-    >>> graph, zero = gs.from_edges([0], [1], num_nodes=3), jnp.zeros((1, 1))
-    >>> options = dict(kernel=jnp.ones((1, 1, 1)), sender_attention=zero, receiver_attention=zero)
-    >>> gs.gat_layer(graph, [[1.0], [3.0], [5.0]], **options).ravel().tolist()
-    [2.0, 2.0, 5.0]
+    >>> graph, one = gs.from_edges([0], [1], num_nodes=3), jnp.eye(1)
+    >>> gs.gin_layer(graph, [[1.0], [3.0], [5.0]], kernel=one, output_kernel=one, epsilon=1.0).tolist()
+    [[5.0], [7.0], [10.0]]
     """
     nodes = inputs.as_feature_matrix(graph, nodes)
-    kernel = _parameter("kernel", kernel, (nodes.shape[1], None, None))
-    sender_attention = _parameter("sender_attention", sender_attention, kernel.shape[1:])
-    receiver_attention = _parameter("receiver_attention", receiver_attention, kernel.shape[1:])
-    require_rate("dropout", dropout)
-    if key is None and not is_off(dropout):
-        raise ValueError("dropout needs random draws. Pass key= as well.")
-    noise = None if is_off(dropout) else (key, dropout)
-    attention = jnp.stack([sender_attention, receiver_attention])
-    return _gat(graph, nodes, kernel, attention, _bias("bias", bias, kernel), noise, bool(dropout_per_head))
+    kernel = as_parameter("kernel", kernel, (nodes.shape[1], None))
+    output = as_parameter("output_kernel", output_kernel, (kernel.shape[1], None))
+    biases = as_bias("bias", bias, kernel), as_bias("output_bias", output_bias, output)
+    return _gin(graph, nodes, (kernel, output), biases, as_parameter("epsilon", epsilon, ()))
+
+
+def gcnii_layer(
+    graph: AnyGraph,
+    nodes: ArrayLike,
+    initial: ArrayLike,
+    *,
+    kernel: ArrayLike,
+    alpha: float | Array = 0.1,
+    beta: float | Array = 0.5,
+) -> Array:
+    """Returns ((1 - α) Â H + α H₀)((1 - β) I + β W) (Chen et al., 2020), which stays trainable at any depth.
+
+    Args:
+        graph: A `Graph` or a `jraph.GraphsTuple`.
+        nodes: H, `float[n, d]`.
+        initial: H₀, `float[n, d]`, the input of the first such layer.
+        kernel: W, `float[d, d]`.
+        alpha: α.
+        beta: β. The paper takes log(1 + λ / l) for layer l, counted from one.
+
+    >>> pair, h = gs.from_edges([0], [1], num_nodes=2), jnp.array([[4.0], [0.0]])
+    >>> gs.gcnii_layer(pair, h, h, kernel=3 * jnp.eye(1), alpha=0.5).round().tolist()
+    [[6.0], [2.0]]
+    """
+    nodes = as_parameter("nodes", as_whole_graph_nodes("gcnii_layer", graph, nodes), (None, None))
+    initial, kernel = as_parameter("initial", initial, nodes.shape), as_parameter("kernel", kernel, nodes.shape[1:] * 2)
+    return _gcnii(graph, nodes, initial, kernel, as_parameter("alpha", alpha, ()), as_parameter("beta", beta, ()))
+
+
+def directed_layer(
+    graph: Graph | jraph.GraphsTuple,
+    nodes: Any,
+    *,
+    along: Callable[[Any, Any], Array],
+    against: Callable[[Any, Any], Array],
+    alpha: float | Array = 0.5,
+) -> Array:
+    """Returns α `along(graph, nodes)` + (1 - α) `against(reverse(graph), nodes)` (Dir-GNN; Rossi et al., 2023).
+
+    `along` and `against` are any two layers, with their own parameters bound. The first hears the nodes that point to
+    a node, and the second those that it points to.
+
+    >>> arrow = gs.from_edges([0], [1], num_nodes=2, directed=True)
+    >>> gs.directed_layer(arrow, [4.0, 8.0], along=gs.aggregate_sum, against=gs.aggregate_sum, alpha=0.25).tolist()
+    [6.0, 1.0]
+    """
+    if isinstance(graph, jraph.GraphsTuple):
+        turned = graph._replace(senders=graph.receivers, receivers=graph.senders)
+    else:
+        turned = reverse(graph)
+    alpha = as_parameter("alpha", alpha, ())
+    return alpha * along(graph, nodes) + (1 - alpha) * against(turned, nodes)
+
+
+def relational_layer(
+    graph: AnyGraph,
+    nodes: ArrayLike | SparseFeatures,
+    edge_types: ArrayLike,
+    *,
+    kernel: ArrayLike,
+    self_kernel: ArrayLike,
+    bias: ArrayLike | None = None,
+) -> Array:
+    """Returns xᵢ W_self + Σᵣ mᵢᵣ Wᵣ + b (R-GCN; Schlichtkrull et al., 2018). mᵢᵣ is the mean over edges of type r.
+
+    Args:
+        graph: A `Graph` or a `jraph.GraphsTuple`. Two nodes of a `Graph` share at most one edge each way. For more,
+            use a `GraphsTuple`, or add up a layer on each type's own graph.
+        nodes: `[n, f]`, dense or `SparseFeatures`.
+        edge_types: `int[E]`, from 0 to R - 1, one for each of `graph.senders`. An edge of type -1 is left out.
+        kernel: `float[f, R, d]`.
+        self_kernel: `float[f, d]`.
+        bias: `float[d]`.
+
+    >>> path, kernel = gs.from_edges([0, 1], [1, 2], num_nodes=3), jnp.array([[[1.0], [10.0]]])
+    >>> gs.relational_layer(path, [[1.0], [0.0], [3.0]], [0, 1], kernel=kernel, self_kernel=jnp.eye(1))[1].item()
+    31.0
+    """
+    nodes = inputs.as_feature_matrix(graph, nodes)
+    kernel = as_parameter("kernel", kernel, (nodes.shape[1], None, None))
+    self_kernel = as_parameter("self_kernel", self_kernel, kernel.shape[::2])
+    types = checks.as_ids("edge_types", edge_types, (None,), "one for each edge", start=-1, stop=kernel.shape[1])
+    types = inputs.on_edges(graph, "edge_types", types)
+    return _relational(graph, nodes, types, kernel, self_kernel, as_bias("bias", bias, self_kernel))
+
+
+def as_whole_graph_nodes(function: str, graph: AnyGraph, nodes: ArrayLike) -> Array:
+    if isinstance(graph, Block):
+        raise TypeError(f"{function} takes many hops, but graph is a Block, which holds one. Pass the whole graph.")
+    nodes = inputs.as_nodes(graph, nodes)
+    weights = graph.weights if isinstance(graph, Graph) else inputs.edges_of(graph).weights
+    return nodes.astype(jnp.result_type(nodes, weights))
 
 
 def smoothing(graph: AnyGraph, num_nodes: int) -> Callable[[Array], Array]:
@@ -145,15 +227,15 @@ def smoothing(graph: AnyGraph, num_nodes: int) -> Callable[[Array], Array]:
     return multiply
 
 
-def _parameter(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> Array:
+def as_parameter(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> Array:
     return checks.as_float(name, value, shape, "it must fit the features and the other parameters")
 
 
-def _bias(name: str, value: ArrayLike | None, kernel: Array) -> Array | float:
-    return 0.0 if value is None else _parameter(name, value, kernel.shape[1:])
+def as_bias(name: str, value: ArrayLike | None, kernel: Array) -> Array | float:
+    return 0.0 if value is None else as_parameter(name, value, kernel.shape[1:])
 
 
-def _aggregate_and_project(
+def aggregate_and_project(
     graph: AnyGraph, aggregate: Callable[[Array], Array], nodes: Features, kernel: Array
 ) -> Array:
     """Takes the cheaper order, since a linear aggregation commutes with the kernel."""
@@ -164,7 +246,7 @@ def _aggregate_and_project(
 
 @program
 def _gcn(graph: AnyGraph, nodes: Features, kernel: Array, bias: Array) -> Array:
-    return _aggregate_and_project(graph, smoothing(graph, nodes.shape[0]), nodes, kernel) + bias
+    return aggregate_and_project(graph, smoothing(graph, nodes.shape[0]), nodes, kernel) + bias
 
 
 @program
@@ -172,34 +254,32 @@ def _sage(
     graph: AnyGraph, nodes: Features, self_kernel: Array, neighbor_kernel: Array, bias: Array, pool: Any
 ) -> Array:
     if pool is None:
-        neighbors = _aggregate_and_project(graph, lambda x: aggregate_mean(graph, x), nodes, neighbor_kernel)
+        neighbors = aggregate_and_project(graph, lambda x: aggregate_mean(graph, x), nodes, neighbor_kernel)
     else:
         neighbors = aggregate_max(graph, jax.nn.relu(project(nodes, pool[0]) + pool[1])) @ neighbor_kernel
     return project(inputs.targets_of(graph, nodes), self_kernel) + neighbors + bias
 
 
-@program(static="per_head")
-def _gat(
-    graph: AnyGraph, nodes: Features, kernel: Array, attention: Array, bias: Array, noise: Any, per_head: bool
+@program
+def _gin(graph: AnyGraph, nodes: Features, kernels: Any, biases: Any, epsilon: Array) -> Array:
+    def with_own(x: Array) -> Array:
+        return (1 + epsilon) * inputs.targets_of(graph, x) + inputs.weighted_sum(graph, x)
+
+    return jax.nn.relu(aggregate_and_project(graph, with_own, nodes, kernels[0]) + biases[0]) @ kernels[1] + biases[1]
+
+
+@program
+def _gcnii(graph: AnyGraph, nodes: Array, initial: Array, kernel: Array, alpha: Array, beta: Array) -> Array:
+    mixed = (1 - alpha) * smoothing(graph, len(nodes))(nodes) + alpha * initial
+    return mixed @ ((1 - beta) * jnp.eye(len(kernel), dtype=kernel.dtype) + beta * kernel)
+
+
+@program
+def _relational(
+    graph: AnyGraph, nodes: Features, types: Array, kernel: Array, self_kernel: Array, bias: Array
 ) -> Array:
-    keys = None if noise is None else jax.random.split(noise[0], 4)
-
-    def drop(index: int, values: Any) -> Any:
-        return values if keys is None else features.dropout(keys[index], values, noise[1])
-
-    if keys is not None and per_head:
-        heads = jax.random.split(keys[0], kernel.shape[1]), kernel.swapaxes(0, 1)
-        by_head = lax.map(lambda head: project(features.dropout(head[0], nodes, noise[1]), head[1]), heads)
-        values = by_head.swapaxes(0, 1)
-    else:
-        values = project(drop(0, nodes), kernel)
-
-    # One product with a block-diagonal matrix is much faster than a short sum for each head.
-    blocks = attention[:, :, :, None] * jnp.eye(kernel.shape[1], dtype=attention.dtype)[:, None]
-    sent, received = (values.reshape(len(values), -1) @ block.reshape(-1, kernel.shape[1]) for block in blocks)
-    edges, loops = inputs.edges_of(graph), inputs.missing_loops(graph, len(values))
-    scores = jax.nn.leaky_relu(take(sent, edges.senders) + take(received, edges.receivers), _ATTENTION_SLOPE)
-    own_scores = jax.nn.leaky_relu(inputs.targets_of(graph, sent + received), _ATTENTION_SLOPE)
-    shares, own_shares = edge_softmax(edges, scores, inputs.targets_of(graph, loops).astype(values.dtype), own_scores)
-    shares, own_shares, values = drop(1, shares), drop(2, own_shares), drop(3, values)
-    return inputs.weighted_sum(graph, values, shares) + own_shares[..., None] * inputs.targets_of(graph, values) + bias
+    edges = inputs.edges_of(graph)
+    weights = jnp.where(types[:, None] == jnp.arange(kernel.shape[1]), edges.weights[:, None], 0)
+    totals = jraph.segment_sum(weights, edges.receivers, nodes.shape[0])
+    means = safe_divide(inputs.weighted_sum(graph, project(nodes, kernel), weights), totals[..., None])
+    return means.sum(axis=1) + project(nodes, self_kernel) + bias

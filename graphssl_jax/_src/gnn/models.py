@@ -17,7 +17,7 @@ from graphssl_jax._src.gnn import inputs
 from graphssl_jax._src.gnn.diffusion import TEN_STEPS, appnp_propagation, grand_propagation
 from graphssl_jax._src.gnn.features import as_features, dropout, is_off, require_rate
 from graphssl_jax._src.gnn.inputs import AnyGraph
-from graphssl_jax._src.gnn.modules import Dense, GATLayer, GCNLayer, SAGELayer
+from graphssl_jax._src.gnn.modules import Dense, GATLayer, GCNLayer, GPRLayer, SAGELayer
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.sampling.neighborhoods import Block
@@ -25,7 +25,7 @@ from graphssl_jax._src.sampling.neighborhoods import Block
 _VARIANCE_FLOOR = 1e-5
 
 
-def _drop(module: nn.Module, values: Any, rate: float | Array, train: bool) -> Any:
+def drop(module: nn.Module, values: Any, rate: float | Array, train: bool) -> Any:
     if not train or is_off(rate):
         return values
     require_rate("a dropout rate", rate)
@@ -71,7 +71,7 @@ class GCN(_Layered):
         self.layers = [GCNLayer(width, self.use_bias) for width in _widths(self.hidden, self.features)]
 
     def layer(self, graph: AnyGraph, nodes: Any, *, index: int, train: bool = False) -> Array:
-        nodes = self.layers[index](graph, _drop(self, nodes, self.dropout, train))
+        nodes = self.layers[index](graph, drop(self, nodes, self.dropout, train))
         return nodes if self.layers[index] is self.layers[-1] else nn.relu(nodes)
 
 
@@ -96,7 +96,7 @@ class GraphSAGE(_Layered):
         self.layers = [SAGELayer(width, self.pool_features) for width in _widths(self.hidden, self.features)]
 
     def layer(self, graph: AnyGraph, nodes: Any, *, index: int, train: bool = False) -> Array:
-        nodes = self.layers[index](graph, _drop(self, nodes, self.dropout, train))
+        nodes = self.layers[index](graph, drop(self, nodes, self.dropout, train))
         if self.layers[index] is self.layers[-1]:
             return nodes
         nodes = nn.relu(nodes)
@@ -154,9 +154,33 @@ class APPNP(nn.Module):
     def __call__(self, graph: AnyGraph, nodes: Any, *, train: bool = False) -> Array:
         nodes = inputs.as_feature_matrix(graph, nodes)
         for index, width in enumerate(_widths(self.hidden, self.features)):
-            nodes = _drop(self, nn.relu(nodes) if index else nodes, self.dropout, train)
+            nodes = drop(self, nn.relu(nodes) if index else nodes, self.dropout, train)
             nodes = Dense(width, name=f"layers_{index}")(nodes)
         return appnp_propagation(graph, nodes, teleport=self.teleport, solver=self.solver)
+
+
+class GPRGNN(nn.Module):
+    """A hidden layer `layers_0`, and a `GPRLayer` named `layers_1`, with dropout before each.
+
+    Attributes:
+        features: The width of the output.
+        hidden: The width of the hidden layer.
+        dropout: The rate in training.
+        order: As in `GPRLayer`.
+        teleport: Likewise.
+    """
+
+    features: int
+    hidden: int = 64
+    dropout: float | Array = 0.5
+    order: int = 10
+    teleport: float | Array = 0.1
+
+    @nn.compact
+    def __call__(self, graph: AnyGraph, nodes: Any, *, train: bool = False) -> Array:
+        nodes = drop(self, inputs.as_feature_matrix(graph, nodes), self.dropout, train)
+        nodes = drop(self, nn.relu(Dense(self.hidden, name="layers_0")(nodes)), self.dropout, train)
+        return GPRLayer(self.features, self.order, self.teleport, name="layers_1")(graph, nodes)
 
 
 class GRAND(nn.Module):
@@ -187,11 +211,11 @@ class GRAND(nn.Module):
 
     @nn.compact
     def __call__(self, graph: AnyGraph, nodes: Any, *, train: bool = False) -> Array:
-        nodes = _drop(self, inputs.as_feature_matrix(graph, nodes), self.input_dropout, train)
+        nodes = drop(self, inputs.as_feature_matrix(graph, nodes), self.input_dropout, train)
         if self.standardize and not isinstance(graph, Graph):
             raise TypeError("standardize needs to know the real nodes, so graph must be a Graph. Use from_jraph.")
         real = graph.node_mask[:, None] if isinstance(graph, Graph) else None
-        kept = _drop(self, jnp.ones((nodes.shape[0], 1), nodes.dtype), self.node_dropout, train)
+        kept = drop(self, jnp.ones((nodes.shape[0], 1), nodes.dtype), self.node_dropout, train)
 
         def propagate(values: Array) -> Array:
             values = grand_propagation(graph, kept * values, order=self.order)
@@ -203,5 +227,5 @@ class GRAND(nn.Module):
             nodes = nn.relu(nodes)
             if self.standardize:
                 nodes = nn.standardize(nodes, axis=0, epsilon=_VARIANCE_FLOOR, where=real)
-            nodes = Dense(width, self.standardize, name=f"layers_{index}")(_drop(self, nodes, self.dropout, train))
+            nodes = Dense(width, self.standardize, name=f"layers_{index}")(drop(self, nodes, self.dropout, train))
         return nodes

@@ -66,6 +66,18 @@ def symmetrize(graph: Graph, *, merge: Merge = "mean", mutual: bool = False, hal
     return _with_flags(result, graph.node_mask, graph.overflow)
 
 
+def reverse(graph: Graph) -> Graph:
+    """Turns every edge of a directed graph round. The edges keep their order, and nothing is rebuilt.
+
+    >>> gs.reverse(gs.from_edges([0], [1], num_nodes=2, directed=True)).senders.tolist()
+    [1]
+    """
+    require_graph(graph)
+    if not graph.directed:
+        return graph
+    return dataclasses.replace(graph, senders=graph.receivers, receivers=graph.senders, _layouts=graph._layouts[::-1])
+
+
 def add_self_loops(graph: Graph, *, weight: float | Array = 1.0) -> Graph:
     """Gives a self-loop of `weight` to every real node that has none. The new edges come last.
 

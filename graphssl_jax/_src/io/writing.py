@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from graphssl_jax._src.auto.classify import Classification
 from graphssl_jax._src.auto.dataset import Dataset
+from graphssl_jax._src.auto.result import Classification, set_columns
 from graphssl_jax._src.base import checks, frames
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.editing import subgraph
@@ -23,7 +23,6 @@ from graphssl_jax._src.graph.matrices import to_scipy
 from graphssl_jax._src.io.output import format_of, names_path, whole_file
 from graphssl_jax._src.io.source import Path, shown
 from graphssl_jax._src.io.spreadsheet import escape, unescape
-from graphssl_jax._src.propagation.scores import confidence
 
 LABEL_FORMATS = (".csv", ".tsv", ".parquet", ".txt", "")
 WORD2VEC_FORMATS = (".txt", ".emb", ".vec", ".w2v")
@@ -42,7 +41,8 @@ def write_labels(
 ) -> None:
     """Writes a table with the columns `node`, `label` and `confidence`. Cannot be traced.
 
-    The confidence is `confidence(result.probabilities)`. A node that no label reaches has an empty label, and 0.
+    The confidence is `result.confidence`. A node that no label reaches has an empty label, and 0. Prediction sets add
+    the columns `set`, with a `|` between the classes, and `set_size`.
 
     Args:
         path: In `.csv`, `.tsv` or `.parquet`. A further `.gz` compresses it.
@@ -61,8 +61,8 @@ def write_labels(
     labels, classes = np.asarray(result.labels), result.classes or None if classes is None else classes
     names = _as_names("nodes", nodes, len(labels))
     class_names = np.array([*_as_names("classes", classes, result.probabilities.shape[1]), None], object)
-    certainty = np.where(labels >= 0, confidence(result.probabilities), 0)
-    columns = {"node": np.array(names, object), "label": class_names[labels], "confidence": certainty}
+    columns = {"node": np.array(names, object), "label": class_names[labels], "confidence": result.confidence}
+    columns |= set_columns(result, class_names)
     if dataset is not None and dataset._cells is not None:
         columns = _beside_cells(columns, dataset, format_of(path, LABEL_FORMATS) == ".parquet")
     write_table(path, columns, "{:.6g}".format)

@@ -20,6 +20,7 @@ def masked_cross_entropy(
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     multi_label: bool = False,
+    class_weights: ArrayLike | None = None,
 ) -> Array:
     """Returns the mean of -Σ_c Y_c log softmax(logits)_c over the labelled rows, or zero if there are none.
 
@@ -32,6 +33,8 @@ def masked_cross_entropy(
         weights: `float[n]`, for a weighted mean.
         multi_label: Whether each class is a question of its own, with a target from 0 to 1. A row's loss is
             then the sum of C sigmoid cross-entropies.
+        class_weights: `float[C]`. A row weighs as much as its class in the mean. With `multi_label`, each is instead
+            a factor on that class's positive terms.
 
     >>> round(float(gs.masked_cross_entropy([[0.0, 0.0], [9.0, 0.0]], [1, -1])), 4)
     0.6931
@@ -46,12 +49,16 @@ def masked_cross_entropy(
     else:
         meaning = "one for each row of logits"
         labels = checks.as_ids("labels", labels, logits.shape[:1], meaning, start=-1, stop=logits.shape[1])
-    return _masked_cross_entropy(logits, labels, mask, as_weights("weights", weights, logits.shape[:1]), multi_label)
+    weights, class_weights = (
+        as_weights("weights", weights, logits.shape[:1]),
+        as_weights("class_weights", class_weights, logits.shape[1:]),
+    )
+    return _masked_cross_entropy(logits, labels, mask, weights, class_weights, multi_label)
 
 
 @program(static="multi_label", brief=True)
 def _masked_cross_entropy(
-    logits: Array, labels: Array, mask: Array | None, weights: Array | None, multi_label: bool
+    logits: Array, labels: Array, mask: Array | None, weights: Array | None, by_class: Array | None, multi_label: bool
 ) -> Array:
     counts = labels >= 0 if labels.ndim == 1 else (labels != 0).any(axis=1)
     if mask is not None:
@@ -62,11 +69,20 @@ def _masked_cross_entropy(
         ids = jnp.where(counts, labels, 0)[:, None]
         losses = -jnp.take_along_axis(jax.nn.log_softmax(logits), ids, axis=1, mode="fill")[:, 0]
     elif multi_label:
-        losses = (jax.nn.softplus(logits) - jnp.where(counts[:, None], labels, 0) * logits).sum(axis=1)
+        targets = jnp.where(counts[:, None], labels, 0)
+        extra = 0 if by_class is None else (by_class - 1) * targets * jax.nn.softplus(-logits)
+        losses = (jax.nn.softplus(logits) - targets * logits + extra).sum(axis=1)
     else:
         terms = jnp.where(counts[:, None], labels, 0), jax.nn.log_softmax(logits)
         # A class that is ruled out, by a logit of -inf, and has no target adds nothing.
         losses = -(terms[0] * jnp.where(jnp.isneginf(terms[1]) & (terms[0] == 0), 0, terms[1])).sum(axis=1)
+    if by_class is not None and not multi_label:
+        own = (
+            by_class[jnp.maximum(labels, 0)]
+            if labels.ndim == 1
+            else (jnp.where(counts[:, None], labels, 0) * by_class).sum(axis=1)
+        )
+        weights = own if weights is None else weights * own
     return weighted_mean(losses, counts if weights is None else jnp.where(counts, weights, 0))
 
 

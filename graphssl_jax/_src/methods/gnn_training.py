@@ -16,12 +16,14 @@ from graphssl_jax._src.base.bits import hashed_key
 from graphssl_jax._src.base.numerics import safe_divide
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import as_pytree, pytree_dataclass, static
+from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.gnn.features import Features
 from graphssl_jax._src.graph.graph import Graph, real_weights
 from graphssl_jax._src.losses.consistency import consistency_loss
 from graphssl_jax._src.losses.laplacian import laplacian_loss
 from graphssl_jax._src.losses.skip_gram import random_walk_loss
-from graphssl_jax._src.losses.supervised import joint_loss, masked_cross_entropy
+from graphssl_jax._src.losses.supervised import as_weights, joint_loss, masked_cross_entropy
+from graphssl_jax._src.methods.inputs import is_labelled
 from graphssl_jax._src.sampling.by_weight import NegativeSampler, negative_sampler
 from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 from graphssl_jax._src.training.loop import Fit, fit
@@ -64,14 +66,36 @@ class Labelled:
     @classmethod
     def among(cls, labels: np.ndarray, *, padded: bool = False) -> "Labelled":
         """Padding, which is labelled -1, lets similar numbers of labels share a compilation."""
-        nodes = np.flatnonzero(labels >= 0).astype(np.int32)
+        nodes = np.flatnonzero(is_labelled(labels)).astype(np.int32)
         spare = (0, max(2 ** len(nodes).bit_length(), 256) - len(nodes) if padded else 0)
-        return cls(*jax.device_put((np.pad(nodes, spare), np.pad(labels[nodes], spare, constant_values=-1))))
+        return cls(
+            *jax.device_put(
+                (np.pad(nodes, spare), np.pad(labels[nodes], [spare, (0, 0)][: labels.ndim], constant_values=-1))
+            )
+        )
 
 
 def accuracy_less_loss(logits: Array, labels: Array) -> Array:
     """A validation score. Accuracy alone is noisy, and the loss alone turns up while accuracy still gains."""
-    return (logits.argmax(axis=1) == labels).mean() - masked_cross_entropy(logits, labels)
+    right = logits.argmax(axis=1) == labels if labels.ndim == 1 else (logits > 0) == labels
+    return right.mean() - _cross_entropy(logits, labels)
+
+
+def _cross_entropy(logits: Array, labels: Array, class_weights: Array | None = None) -> Array:
+    if labels.ndim == 1:
+        return masked_cross_entropy(logits, labels, class_weights=class_weights)
+    options: dict[str, Any] = {"mask": labels[:, 0] >= 0, "multi_label": True, "class_weights": class_weights}
+    return masked_cross_entropy(logits, jnp.maximum(labels, 0), **options)
+
+
+def _as_class_weights(class_weights: Any, labels: np.ndarray, count: int) -> Array | None:
+    if not isinstance(class_weights, str):
+        return as_weights("class_weights", class_weights, (count,))
+    if class_weights != "balanced":
+        raise ValueError(f"class_weights is {class_weights!r}, but must be 'balanced' or a number for each class.")
+    known = labels[is_labelled(labels)]
+    counts = np.maximum(known.sum(axis=0) if known.ndim == 2 else np.bincount(known, minlength=count), 1)
+    return to_device(np.maximum(len(known) - counts, 1) / counts if known.ndim == 2 else 1 / counts, np.float32)
 
 
 def train(
@@ -88,11 +112,13 @@ def train(
     consistency_weight: float = 0.0,
     temperature: float = 0.5,
     num_draws: int | None = None,
+    class_weights: Any = None,
     patience: int | None = 100,
+    evaluate_every: int = 1,
     validation_score: Callable[[Array, Array], Array] = accuracy_less_loss,
     progress: bool = True,
 ) -> Fit:
-    """Trains with Adam. docs/gnns.md describes the options."""
+    """Trains with Adam. docs/gnns.md describes the options. Multi-label rows are `int[n, C]`, with -1 for none."""
     weights = {"labels": 1.0, "laplacian": laplacian_weight, "walk": walk_weight, "consistency": consistency_weight}
     for name, weight in weights.items():
         checks.require_not_negative(f"{name}_weight", weight)
@@ -100,18 +126,31 @@ def train(
     checks.require_positive("learning_rate", learning_rate)
     checks.require_positive("temperature", temperature)
     weights = {name: float(weight) for name, weight in weights.items() if weight}
+    if consistency_weight and labels.ndim == 2:
+        raise ValueError(
+            "consistency_weight sharpens one class against the others, so it must be 0 for multi-label targets."
+        )
     num_draws = checks.as_size("num_draws", (2 if consistency_weight else 1) if num_draws is None else num_draws)
     samplers = (walk_sampler(network.graph), negative_sampler(network.graph)) if walk_weight else None
+    class_weights = _as_class_weights(class_weights, labels, dict(network.sizes)["features"])
     objective = Objective(
-        network, Labelled.among(labels, padded=True), weights, float(temperature), samplers, num_draws
+        network, Labelled.among(labels, padded=True), weights, float(temperature), samplers, class_weights, num_draws
     )
-    decay = tuple(map(float, weight_decay)) if isinstance(weight_decay, tuple | list) else float(weight_decay)
-    step = optax_step(objective, traced_optimizer(_adam, float(learning_rate), decay))
-    key, state = _start(key, network, step)
+    key, step, state = begin(key, objective, learning_rate, weight_decay)
     if validation_labels is None:
         return fit(key, step, state, num_steps=num_steps, progress=progress)
     evaluate = Partial(_evaluate, network, Labelled.among(validation_labels), as_pytree(validation_score))
-    return fit(key, step, state, num_steps=num_steps, evaluate=evaluate, patience=patience, progress=progress)
+    every = checks.as_size("evaluate_every", evaluate_every)
+    stopping: dict[str, Any] = {"evaluate_every": every, "patience": patience and -(-patience // every)}
+    return fit(key, step, state, num_steps=num_steps, evaluate=evaluate, **stopping, progress=progress)
+
+
+def begin(key: Array, objective: "Objective", learning_rate: float, weight_decay: Any) -> tuple[Array, OptaxStep, Any]:
+    """Returns the first three arguments of `fit`."""
+    decay = tuple(map(float, weight_decay)) if isinstance(weight_decay, tuple | list) else float(weight_decay)
+    step = optax_step(objective, traced_optimizer(_adam, float(learning_rate), decay))
+    key, state = _start(key, objective.network, step)
+    return key, step, state
 
 
 @pytree_dataclass
@@ -123,6 +162,7 @@ class Objective:
     weights: Mapping[str, float]
     temperature: float
     samplers: tuple[WalkSampler, NegativeSampler] | None
+    class_weights: Array | None
     num_draws: int = static()
 
     def __call__(self, params: Any, model_state: None, key: Array, batch: None) -> tuple[Array, dict[str, Array]]:
@@ -131,9 +171,13 @@ class Objective:
             draws = self.network(params, key)[None]
         else:
             draws = jax.lax.map(functools.partial(self.network, params), jax.random.split(key, self.num_draws))
-        terms = {"labels": masked_cross_entropy(jnp.concatenate(draws[:, nodes]), jnp.tile(labels, self.num_draws))}
+        terms = {
+            "labels": _cross_entropy(
+                jnp.concatenate(draws[:, nodes]), jnp.concatenate([labels] * self.num_draws), self.class_weights
+            )
+        }
         if "laplacian" in self.weights:
-            roughness = laplacian_loss(graph, jax.nn.softmax(draws[0]))
+            roughness = laplacian_loss(graph, (jax.nn.softmax if labels.ndim == 1 else jax.nn.sigmoid)(draws[0]))
             terms["laplacian"] = safe_divide(roughness, real_weights(graph).sum())
         if self.samplers is not None:
             terms["walk"] = random_walk_loss(jax.random.fold_in(key, self.num_draws), draws[0], *self.samplers)

@@ -8,7 +8,6 @@ import scipy.sparse
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.gnn.features import SparseFeatures
-from graphssl_jax._src.graph.components import connected_components
 from graphssl_jax._src.graph.graph import Graph
 
 _MAX_SCORES = 2**31 - 1
@@ -62,7 +61,22 @@ def as_host_features(features: Any, num_nodes: int | None) -> Any:
     return features
 
 
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    """For `int[n]` classes, or `int[n, C]` multi-label rows."""
+    return (labels if labels.ndim == 1 else labels[:, 0]) >= 0
+
+
 def reached_by_labels(graph: Graph, labels: np.ndarray) -> np.ndarray:
     """Returns whether each node has a path to a label, whatever the edges' directions."""
-    components = np.asarray(connected_components(graph))
-    return np.isin(components, components[labels >= 0])
+    components = host_components(graph)
+    return np.isin(components, components[is_labelled(labels)])
+
+
+def host_components(graph: Graph) -> np.ndarray:
+    """Returns a number for each node's component, without compiling anything."""
+    import scipy.sparse.csgraph
+
+    senders, receivers, size = np.asarray(graph.senders), np.asarray(graph.receivers), graph.num_nodes
+    kept = (senders < size) & (np.asarray(graph.weights) > 0)
+    matrix = scipy.sparse.coo_array((kept[kept], (senders[kept], receivers[kept])), shape=(size, size))
+    return scipy.sparse.csgraph.connected_components(matrix, directed=False)[1]

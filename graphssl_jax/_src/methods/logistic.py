@@ -95,7 +95,7 @@ def logistic_regression(
     if checks.is_concrete(labels, mask):
         rows, mask = _labelled_rows(np.asarray(labels), np.asarray(mask))
         vectors, labels = vectors[rows], np.asarray(labels)[rows]
-    classifier = _fit(vectors, labels, mask, c, tol, max_steps, num_classes)
+    classifier = fit_padded(vectors, labels, mask, c, tol, max_steps, num_classes)
     if checks.is_concrete(classifier) and not classifier.converged:
         message = "logistic_regression did not converge. Raise max_steps or tol, or lower c."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -126,7 +126,7 @@ def _labelled_rows(labels: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np
 
 
 @program(static="num_classes")
-def _fit(
+def fit_padded(
     vectors: Array, labels: Array, mask: Array, c: Array, tol: Array, max_steps: Array, num_classes: int
 ) -> LogisticClassifier:
     vectors, c, tol = lax.stop_gradient((vectors, c, tol))

@@ -1,0 +1,91 @@
+"""Class shares that differ between the labels and the rest."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphssl_jax._src.auto.held_out import Outcome, hits
+from graphssl_jax._src.auto.problem import Problem
+from graphssl_jax._src.propagation.class_sizes import as_class_priors
+from graphssl_jax._src.uncertainty.calibration import estimate_shares
+
+# The share of the nodes that would have to change class, from which we warn.
+_LARGE_SHIFT = 0.25
+_MIN_LABELS = 50
+
+
+def as_priors(class_priors: Any, classes: tuple[Any, ...]) -> np.ndarray | str | None:
+    """Returns the shares, "estimate" or `None`."""
+    if isinstance(class_priors, str):
+        if class_priors not in ("uniform", "estimate"):
+            raise ValueError(f"class_priors is {class_priors!r}, but must be 'uniform', 'estimate' or the shares.")
+        return np.full(len(classes), 1 / len(classes)) if class_priors == "uniform" else class_priors
+    if hasattr(class_priors, "to_dict") and hasattr(class_priors, "index"):
+        class_priors = class_priors.to_dict()
+    if isinstance(class_priors, Mapping):
+        if set(class_priors) != set(classes):
+            raise ValueError(f"class_priors names {list(class_priors)[:20]}, but the classes are {list(classes)[:20]}.")
+        class_priors = [class_priors[name] for name in classes]
+    return None if class_priors is None else np.asarray(as_class_priors(class_priors, len(classes)), float)
+
+
+def adjusted(problem: Problem, outcome: Outcome, priors: np.ndarray | str | None) -> tuple[Outcome, Any, str]:
+    """Returns the outcome under the `priors`, the weight of a held-out label of each class, and what to tell."""
+    held = outcome.held
+    counts = (
+        problem.class_counts()
+        if held is None or outcome.weights
+        else np.bincount(held.labels, minlength=problem.num_classes)
+    )
+    assumed = counts / counts.sum()
+    if not isinstance(priors, np.ndarray):
+        found = _estimated(problem, outcome, assumed)
+        if priors is None:
+            return outcome, None, "" if found is None else _warn_of_shift(assumed, found)
+        if found is None:
+            return outcome, None, "The labels say too little to estimate the class shares, so their own are used."
+        priors = found
+    factors = (priors / np.where(counts > 0, assumed, np.inf)).astype(np.float32)
+    if not factors.any():
+        raise ValueError("class_priors gives no share to any class that has a label.")
+
+    def reweighted(shares: Any) -> Any:
+        shares = shares * factors
+        return shares / np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+
+    changes = {"scores": reweighted(outcome.scores), "held_shares": held and reweighted(outcome.held_shares)}
+    if held is None:
+        return dataclasses.replace(outcome, **changes), None, f"The class shares are taken to be {_shown(priors)}."
+    judged = np.bincount(held.labels[held.is_judge], minlength=len(priors))
+    importance = priors / np.maximum(judged, 1)
+    return dataclasses.replace(outcome, **changes), importance, f"The class shares are taken to be {_shown(priors)}."
+
+
+def _estimated(problem: Problem, outcome: Outcome, assumed: np.ndarray) -> np.ndarray | None:
+    """Returns the unlabelled nodes' shares, unless the probabilities are too weak to show them."""
+    held, unlabelled = outcome.held, (problem.labels < 0) & outcome.scores.any(axis=1)
+    if held is None or outcome.held_shares is None or min(len(held.nodes), unlabelled.sum()) < _MIN_LABELS:
+        return None
+    right, guess = hits(held, outcome.held_shares), np.bincount(held.labels[held.is_judge]).max() / held.is_judge.sum()
+    if right.mean() - guess < max(0.2 * (1 - guess), 2 * np.sqrt(guess * (1 - guess) / len(right))):
+        return None
+    return estimate_shares(outcome.scores[np.flatnonzero(unlabelled)[:: -(-len(unlabelled) // 2**17)]], assumed)
+
+
+def _warn_of_shift(assumed: np.ndarray, found: np.ndarray) -> str:
+    if abs(found - assumed).sum() / 2 < _LARGE_SHIFT:
+        return ""
+    text = (
+        f"The unlabelled nodes look unlike the labels: their class shares seem to be {_shown(found)}, and the labels' "
+        f"are {_shown(assumed)}. The held-out accuracy and the probabilities may mislead. Pass class_priors: the true "
+        "shares, 'uniform' or 'estimate'."
+    )
+    warnings.warn(text, stacklevel=4)
+    return text
+
+
+def _shown(shares: np.ndarray) -> str:
+    return ", ".join(f"{share:.0%}" for share in shares[:12]) + (" and so on" if len(shares) > 12 else "")

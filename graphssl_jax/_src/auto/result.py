@@ -1,0 +1,97 @@
+"""What `classify` returns."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.auto.inputs import Origin
+from graphssl_jax._src.base import frames
+from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.stored import public
+from graphssl_jax._src.frames.preparation import Preparation
+from graphssl_jax._src.propagation.scores import confidence
+
+
+@public
+@pytree_dataclass
+class Classification:
+    """A class for each node. It prints as a short account of how that went.
+
+    Attributes:
+        labels: `int32[n]`, places in `classes`. Given labels are kept, and a node that no label reaches gets -1.
+        probabilities: `float[n, C]`, rows that sum to one; uniform where the label is -1.
+        candidates: The accuracy on held-out labels of each method that was tried, by name, and of their stack.
+            Empty if one method was given, or if there were too few labels to hold any out.
+        method: The name of the method that gave the labels. It can be passed back as `method=`, for a rule too.
+        classes: The name of each class. For integer labels, it is 0, 1, 2 and so on.
+        preparation: What was done with each column of a frame; print it. `None` for other features.
+        sets: `bool[n, C]`, the prediction sets, if a `coverage` was asked for. Otherwise `None`.
+        weights: Each candidate's share of the stack, by name. Empty for any other method.
+        accuracy: The accuracy to expect, from held-out labels. `None` unless they were used to calibrate.
+        accuracy_error: Its standard error.
+        calibrated: Whether the probabilities are chances.
+    """
+
+    labels: Array
+    probabilities: Array
+    candidates: dict[str, float]
+    method: str = static()
+    classes: tuple[Any, ...] = static(default=())
+    preparation: Preparation | None = static(default=None)
+    _origin: Origin | None = static(default=None)
+    sets: Array | None = None
+    weights: dict[str, float] = dataclasses.field(default_factory=dict)
+    accuracy: float | None = None
+    accuracy_error: float | None = None
+    calibrated: bool = static(default=False)
+    _account: tuple[str, ...] = static(default=())
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """Returns a row for each node: its `node` number, `label`, `confidence`, and each class's `p(name)`.
+
+        Prediction sets add the columns `set`, with a `|` between the classes, and `set_size`.
+
+        Args:
+            library: "pandas", "polars" or "pyarrow". Left out, that of the input, or the first that is installed.
+                A pandas frame gets the input's index.
+        """
+        import pyarrow as pa
+
+        labels, shares, origin = (
+            np.asarray(self.labels),
+            np.asarray(self.probabilities),
+            self._origin or Origin(None, None),
+        )
+        classes = self.classes or tuple(range(shares.shape[1]))
+        columns = {
+            "node": np.arange(len(labels)),
+            "label": frames.as_column(list(classes)).take(pa.array(labels, mask=labels < 0)),
+            "confidence": self.confidence,
+            **set_columns(self, classes),
+            **{f"p({name})": column for name, column in zip(classes, shares.T, strict=True)},
+        }
+        return frames.make_frame(columns, library or origin.library, origin.index)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """`float[n]`: the chance of being right if `calibrated`, and else `gs.confidence`. Zero for the label -1."""
+        shares = np.asarray(self.probabilities)
+        return np.where(np.asarray(self.labels) >= 0, shares.max(axis=1) if self.calibrated else confidence(shares), 0)
+
+    def __repr__(self) -> str:
+        shape = getattr(self.probabilities, "shape", ())
+        size = f"{shape[0]:,} nodes into {shape[1]:,} classes, " if len(shape) == 2 else ""
+        return "\n".join([f"Classification of {size}by {self.method}.", *self._account])
+
+
+def set_columns(result: Classification, names: Any) -> dict[str, Any]:
+    """Returns the prediction sets, if there are any, as columns of a table."""
+    if result.sets is None:
+        return {}
+    sets = np.asarray(result.sets)
+    packed = np.packbits(sets, axis=1)
+    _, first, places = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    texts = np.array(["|".join(str(names[c]) for c in np.flatnonzero(row)) for row in sets[first]], object)
+    return {"set": texts[places], "set_size": sets.sum(axis=1)}

@@ -1,0 +1,66 @@
+"""Rules as methods of `classify`: ours, and the user's."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.auto.problem import Problem
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.linalg.solvers import warn_unless_converged
+from graphssl_jax._src.propagation.many_classes import scores_in_blocks
+from graphssl_jax._src.propagation.rules import Rule, run_rule
+from graphssl_jax._src.propagation.scores import predict, probabilities
+from graphssl_jax._src.propagation.targets import one_hot
+
+# A solve holds ten times its scores, so more are solved for a block of classes at a time.
+_MAX_SCORES_AT_ONCE, _MAX_CLASSES_AT_ONCE = 2**24, 32
+
+
+class RuleName(str):
+    """The name of a user's rule. It calls the rule too, so that `result.method` can be passed back as `method=`."""
+
+    rule: Rule
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.rule(*args, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+class StackName(str):
+    """The name of a stack that other methods have joined. It brings them along when it is passed back."""
+
+    members: list[Any]
+
+    @classmethod
+    def of(cls, name: str, members: list[Any]) -> "StackName":
+        result = cls(name)
+        result.members = members
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def by_rule(rule: RuleName, key: Array, problem: Problem, /, **options: Any) -> Any:
+    result = run_rule("method", rule, *graph_and_targets(problem), **options)
+    warn_unless_converged(f"The rule {rule}", result, "Its labels may be wrong", stacklevel=2)
+    return as_probabilities(result.scores)
+
+
+def graph_and_targets(problem: Problem) -> tuple[Graph, Array]:
+    return problem.undirected_graph(), one_hot(problem.labels, problem.num_classes)
+
+
+def as_probabilities(scores: Array) -> np.ndarray:
+    return np.where(np.asarray(predict(scores))[:, None] >= 0, probabilities(scores), 0)
+
+
+def by_linear_rule(rule: Rule, key: Array, problem: Problem, /, **options: Any) -> Array:
+    is_wide = problem.num_classes > _MAX_CLASSES_AT_ONCE and options.get("init") is None
+    if not is_wide or len(problem.labels) * problem.num_classes <= _MAX_SCORES_AT_ONCE:
+        return rule(*graph_and_targets(problem), **options).scores
+    return scores_in_blocks(partial(rule, **options), problem.undirected_graph(), problem.labels, problem.num_classes)

@@ -1,0 +1,150 @@
+"""Views of each node that need no labels: from its features, from its neighbours', and from the graph alone."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import host_generator
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.candidates.inputs import as_matrix, links, scaled_rows, standardized, unit_rows
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.linalg.host_arrays import Product, product_with
+from graphssl_jax._src.methods.scaling import to_dense
+
+_MAX_COVARIANCE_WIDTH = 1024
+_SAMPLE_ENTRIES = 2**24
+_SPARE_COLUMNS, _NUM_PASSES = 16, 3
+
+
+def main_components(features: Any, *, dim: int = 256, emphasis: float = 0.0) -> Array:
+    """Returns the rows' coordinates on their `dim` principal axes, the largest first. Cannot be traced.
+
+    Past 1,024 columns, the axes come from three passes of a randomised range finder.
+
+    Args:
+        features: `[n, d]`, dense or SciPy sparse.
+        dim: The most columns to return.
+        emphasis: Each column is multiplied by its standard deviation, as a share of the first's, to this power.
+            One suits few labels, which can sort out only the largest directions.
+
+    >>> abs(gs.main_components([[0.0, 0.0], [3.0, 4.0]], dim=1)).round(2).tolist()
+    [[2.5], [2.5]]
+    """
+    x, dim = as_matrix("main_components", features, sparse=True), checks.as_size("dim", dim)
+    checks.require_not_negative("emphasis", emphasis)
+    mean = np.asarray(x.mean(axis=0, dtype=np.float64), np.float32)
+    if not scipy.sparse.issparse(x):
+        x, mean = x - mean, 0 * mean
+    if x.shape[1] > _MAX_COVARIANCE_WIDTH:
+        forth, back = product_with(x), product_with(x.T)
+        axes = np.random.default_rng(0).standard_normal((x.shape[1], min(dim + _SPARE_COLUMNS, x.shape[0])), np.float32)
+        for _ in range(_NUM_PASSES):
+            axes = _orthonormal(back(forth(axes) - mean @ axes))
+        x, mean = forth(axes), mean @ axes
+    sample = to_dense(x[:: -(-x.shape[0] * x.shape[1] // _SAMPLE_ENTRIES)]) - mean
+    variances, axes = (part[..., ::-1][..., :dim] for part in np.linalg.eigh((sample.T @ sample).astype(np.float64)))
+    axes = (axes * (np.maximum(variances, 0) / (variances[0] or 1)) ** (emphasis / 2)).astype(np.float32)
+    x = sample + mean if len(sample) == x.shape[0] else x
+    return to_device(x @ axes - mean @ axes)
+
+
+def smoothed_features(graph: Graph, features: ArrayLike, *, alpha: float = 0.9, num_steps: int = 10) -> Array:
+    """Repeats Z ← αÂZ + (1 - α)X from X, with GCN's Â. Direction is ignored. Cannot be traced.
+
+    The weights are scaled to a mean of one. With `alpha=1` that is Â to the power of `num_steps`, times X.
+    `appnp_propagation` is the form that has derivatives.
+
+    >>> gs.smoothed_features(gs.from_edges([0], [1], num_nodes=2), [[4.0], [0.0]], alpha=0.5).round(2).tolist()
+    [[3.0], [1.0]]
+    """
+    smooth = smoother(links("smoothed_features", graph))
+    checks.require("alpha", alpha, lambda a: (a >= 0) & (a <= 1), "it must be from 0 to 1")
+    x = as_matrix("smoothed_features", features, graph.num_nodes)
+    return to_device(smoothed(smooth, x, alpha, checks.as_size("num_steps", num_steps)))
+
+
+def hop_features(graph: Graph, features: ArrayLike) -> Array:
+    """Returns [PX, P²X]: the mean of each node's neighbours, and the mean of those means. Cannot be traced.
+
+    A directed graph gives [PX, P²X] along its edges, and then against them. Self-loops do not count.
+
+    >>> gs.hop_features(gs.from_edges([0, 1], [1, 2], num_nodes=3), [[1.0], [5.0], [3.0]]).tolist()
+    [[5.0, 2.0], [2.0, 5.0], [5.0, 2.0]]
+    """
+    means = averagers(links("hop_features", graph))
+    return to_device(np.hstack(hops(means, as_matrix("hop_features", features, graph.num_nodes))))
+
+
+def structure_features(key: Array, graph: Graph, *, dim: int = 128) -> Array:
+    """Returns unit rows that are close for nodes of one community: a rough spectral embedding. Cannot be traced.
+
+    They come from ten products of GCN's Â with random columns, the smoothest first. Direction is ignored.
+
+    >>> rows = gs.structure_features(jax.random.key(0), gs.from_edges([0, 2], [1, 3], num_nodes=4), dim=2)
+    >>> abs(rows @ rows[0]).round(2).tolist()
+    [1.0, 1.0, 0.0, 0.0]
+    """
+    checks.require_key(key)
+    smooth = smoother(links("structure_features", graph))
+    return to_device(communities(key, smooth, graph.num_nodes, checks.as_size("dim", dim)))
+
+
+def degree_profile(graph: Graph) -> Array:
+    """Returns each node's log degree and the `hop_features` of that, with standardised columns. Cannot be traced.
+
+    >>> gs.degree_profile(gs.from_edges([0, 1], [1, 2], num_nodes=3)).shape
+    (3, 3)
+    """
+    matrices = links("degree_profile", graph)
+    return to_device(roles(matrices, averagers(matrices)))
+
+
+def smoother(matrices: list[Any]) -> Product:
+    matrix = matrices[0].maximum(matrices[-1]) + scipy.sparse.eye_array(matrices[0].shape[0], dtype=np.float32)
+    root = np.sqrt(matrix.sum(axis=1))
+    return product_with(scaled_rows(scaled_rows(matrix, root).T, root).tocsr())
+
+
+def averagers(matrices: list[Any]) -> list[Product]:
+    return [product_with(scaled_rows(matrix, matrix.sum(axis=1))) for matrix in matrices]
+
+
+def smoothed(smooth: Product, x: np.ndarray, alpha: float, num_steps: int) -> np.ndarray:
+    result, source = x, np.float32(1 - alpha) * x
+    for _ in range(num_steps):
+        result = smooth(result)
+        result *= alpha
+        result += source
+    return result
+
+
+def hops(means: list[Product], x: np.ndarray) -> list[np.ndarray]:
+    nearest = [mean(x) for mean in means]
+    return [part for mean, near in zip(means, nearest, strict=True) for part in (near, mean(near))]
+
+
+def communities(key: Array, smooth: Product, size: int, dim: int) -> np.ndarray:
+    columns = host_generator(key).standard_normal((size, min(dim, size)), np.float32)
+    for _ in range(4):
+        columns = _orthonormal(smooth(smooth(columns)))
+    return unit_rows(_rotated(smooth(smooth(columns)), lambda variances: 1))
+
+
+def roles(matrices: list[Any], means: list[Product]) -> np.ndarray:
+    logs = np.log1p(np.stack([matrix.sum(axis=1) for matrix in matrices], axis=1))
+    return standardized(np.hstack([logs, *hops(means, logs)]))
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    return _rotated(columns, lambda variances: variances**-0.5)
+
+
+def _rotated(columns: np.ndarray, scale: Any) -> np.ndarray:
+    """Makes the columns orthogonal, the longest first. Those that are only rounding errors become zero."""
+    variances, axes = np.linalg.eigh((columns.T @ columns).astype(np.float64))
+    kept = variances > 1e-6 * variances[-1]
+    return columns @ (axes * kept * scale(np.where(kept, variances, 1)))[:, ::-1].astype(np.float32)
