@@ -100,6 +100,11 @@ def classify() -> None:
             compare(f"classified({name!r}, {method!r})", f"`classify`, {name}, `{method}`")
 
 
+def auto() -> None:
+    for name in "cora", "computers":
+        compare(f"classified({name!r}, 'auto')", f"`classify`, {name}, `auto`")
+
+
 def folds() -> None:
     for kernel in "knn", "rbf":
         compare(f"cross_validated({kernel!r})", f"five folds of `LabelSpreading`, {kernel}")
@@ -128,4 +133,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    main(points, sizes, classify, folds, command_line, memory, header=("work", "now", "first release", "gain"))
+    main(points, sizes, classify, auto, folds, command_line, memory, header=("work", "now", "first release", "gain"))

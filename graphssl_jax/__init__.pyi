@@ -5,6 +5,11 @@ from ._src.auto.classify import classify
 from ._src.auto.dataset import Dataset
 from ._src.auto.evaluate import WholeMethod, evaluate
 from ._src.auto.evaluation import Evaluation
+from ._src.auto.result import Classification
+from ._src.candidates.folds import held_out_scores, neighbor_labels, neighbor_patterns
+from ._src.candidates.forest import forest
+from ._src.candidates.ridge import kernel_ridge, ridge
+from ._src.candidates.views import degree_profile, hop_features, main_components, smoothed_features, structure_features
 from ._src.embedding.dngr import SurfingPPMI, dngr, surfing_ppmi
 from ._src.embedding.eigenmaps import laplacian_eigenmaps
 from ._src.embedding.hope import hope
@@ -23,13 +28,14 @@ from ._src.gnn.aggregators import (
     aggregate_sum,
     message_passing,
 )
-from ._src.gnn.diffusion import appnp_propagation, grand_propagation
+from ._src.gnn.attention import gat_layer, gatv2_layer
+from ._src.gnn.diffusion import appnp_propagation, gpr_propagation, grand_propagation, implicit_layer
 from ._src.gnn.features import SparseFeatures, degree_features, dropout, identity_features, sparse_features
 from ._src.gnn.inference import layerwise_inference
-from ._src.gnn.layers import gcn_layer, sage_layer
+from ._src.gnn.layers import directed_layer, gcn_layer, gcnii_layer, gin_layer, relational_layer, sage_layer
 from ._src.graph.components import connected_components
 from ._src.graph.edges import find_edges, from_edges
-from ._src.graph.editing import add_self_loops, pad, remove_self_loops, stack, subgraph, symmetrize
+from ._src.graph.editing import add_self_loops, pad, remove_self_loops, reverse, stack, subgraph, symmetrize
 from ._src.graph.graph import Graph
 from ._src.graph.interop import from_jraph, from_networkx, to_jraph, to_networkx
 from ._src.graph.matrices import from_dense, from_scipy, to_dense, to_scipy
@@ -82,6 +88,8 @@ from ._src.neighbors.knn import knn_graph
 from ._src.neighbors.listed import Neighbors
 from ._src.neighbors.radius import radius_graph
 from ._src.neighbors.recall import estimate_recall
+from ._src.plots.layout import graph_layout
+from ._src.plots.pictures import plot_accuracy_kept, plot_labels, plot_reliability
 from ._src.propagation.correct_and_smooth import correct_and_smooth
 from ._src.propagation.harmonic import harmonic
 from ._src.propagation.many_classes import BestClasses, propagate_in_blocks
@@ -102,22 +110,10 @@ from ._src.training.state import TrainState, train_state
 from ._src.training.steps import optax_step
 from ._src.training.tables import table_step
 from ._src.uncertainty.active import select_by_uncertainty, select_by_variance
-
-__version__: str
-
-from ._src.auto.result import Classification
-from ._src.candidates.folds import held_out_scores, neighbor_labels, neighbor_patterns
-from ._src.candidates.forest import forest
-from ._src.candidates.ridge import kernel_ridge, ridge
-from ._src.candidates.views import degree_profile, hop_features, main_components, smoothed_features, structure_features
-from ._src.gnn.attention import gat_layer, gatv2_layer
-from ._src.gnn.diffusion import gpr_propagation, implicit_layer
-from ._src.gnn.layers import directed_layer, gcnii_layer, gin_layer, relational_layer
-from ._src.graph.editing import reverse
-from ._src.plots.layout import graph_layout
-from ._src.plots.pictures import plot_accuracy_kept, plot_labels, plot_reliability
 from ._src.uncertainty.calibration import calibrate, calibration_error, stack_scores
 from ._src.uncertainty.sets import prediction_sets
+
+__version__: str
 
 __all__ = [
     "BestClasses",

@@ -33,11 +33,7 @@ def test_docstring_examples(path):
 def run_page(path):
     """Runs a page's Python blocks in order, as one program, and returns its variables."""
     variables = {"__name__": "__main__"}
-    blocks = re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
-    # NNX goes last, because it does not import beside every JAX: Flax 0.12.12 fails with JAX 0.12.2.
-    for block in sorted(blocks, key=lambda block: "import nnx" in block):
-        if "import nnx" in block:
-            pytest.importorskip("flax.nnx", exc_type=ImportError)
+    for block in re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL):
         exec(compile(block, path.name, "exec"), variables)
     return variables
 

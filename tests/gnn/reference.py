@@ -56,6 +56,15 @@ def gat(a, x):
     return np.stack(heads, axis=1) + SENT
 
 
+def gatv2(a, x, on_edges=0):
+    heads = []
+    for head in range(2):
+        z = x @ HEADS[:, head]
+        sums = z[:, None] + x @ HEADS[::-1, head] + on_edges * RECEIVED[head]
+        heads.append(mean(with_loops(a) * np.exp(np.maximum(sums, 0.2 * sums) @ SENT[head]), z))
+    return np.stack(heads, axis=1)
+
+
 def ten_steps(a, x):
     return functools.reduce(lambda z, _: 0.8 * smoothing(a) @ z + 0.2 * x, range(10), x)
 
@@ -73,6 +82,11 @@ def expected(a, x=X):
         "sage": x @ KERNEL + mean(a, x) @ OTHER + BIAS,
         "pool": x @ KERNEL + maximum(a, np.maximum(x @ POOL + 0.5, 0)) @ OTHER,
         "gat": gat(a, x),
+        "gatv2": gatv2(a, x),
+        "gin": np.maximum((1.3 * x + a.T @ x) @ POOL + 0.5, 0) @ KERNEL + BIAS,
+        "gcnii": (0.8 * smoothing(a) @ x + 0.2 * x**2) @ (0.7 * np.eye(3) + 0.3 * POOL),
+        "gpr": 0.5 * x - smoothing(a) @ x + 2 * smoothing(a) @ smoothing(a) @ x,
+        "directed": 0.25 * mean(a, x) + 0.75 * a @ x,
         "appnp": ten_steps(a, x),
         "grand": sum(np.linalg.matrix_power(smoothing(a), k) for k in range(4)) @ x / 4,
     }
@@ -96,8 +110,15 @@ ONE_HOP = {
         gs.sage_layer, self_kernel=KERNEL, neighbor_kernel=OTHER, pool_kernel=POOL, pool_bias=np.full(3, 0.5, "f")
     ),
     "gat": functools.partial(gs.gat_layer, kernel=HEADS, sender_attention=SENT, receiver_attention=RECEIVED, bias=SENT),
+    "gatv2": functools.partial(gs.gatv2_layer, sender_kernel=HEADS, receiver_kernel=HEADS[::-1], attention=SENT),
+    "gin": functools.partial(
+        gs.gin_layer, kernel=POOL, bias=np.full(3, 0.5, "f"), output_kernel=KERNEL, output_bias=BIAS, epsilon=0.3
+    ),
 }
 LAYERS = ONE_HOP | {
+    "gcnii": lambda graph, x: gs.gcnii_layer(graph, x, x**2, kernel=POOL, alpha=0.2, beta=0.3),
+    "gpr": functools.partial(gs.gpr_propagation, coefficients=[0.5, -1.0, 2.0]),
+    "directed": functools.partial(gs.directed_layer, along=gs.aggregate_mean, against=gs.aggregate_sum, alpha=0.25),
     "appnp": functools.partial(gs.appnp_propagation, teleport=0.2),
     "grand": functools.partial(gs.grand_propagation, order=3),
 }

@@ -67,7 +67,7 @@ def test_layerwise_inference_is_exact_and_traces_each_layer_once():
 
 
 def test_gradients_by_weights_and_features_match_differences_of_the_formulas():
-    names = ("gcn", "sage", "gat", "appnp", "attention")
+    names = ("gcn", "sage", "gat", "gatv2", "gcnii", "gpr", "appnp", "attention")
     rng = np.random.default_rng(1)
     probes = {name: rng.normal(size=value.shape) for name, value in expected(matrix()).items()}
     graph = gs.pad(GRAPH, num_nodes=SIZE, num_edges=13)

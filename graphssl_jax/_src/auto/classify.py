@@ -65,7 +65,8 @@ def classify(
         method: "auto" stacks cheap, unlike candidates, weighted by held-out log loss. Or the name of a propagation,
             an embedding, a network or a candidate; or any rule, which gets the graph and one-hot targets. A list of
             those is tried on held-out labels, and the first that is about as accurate as the best is used. If the
-            list holds "auto", the others join its stack.
+            list holds "auto", the others join its stack. "thorough" adds networks to that stack, for at most `budget`
+            seconds, 480 if left out.
         calibrate: Whether to make the probabilities chances. "auto", `class_priors` and `coverage` always do.
             Without `validation_labels`, a named method runs five more times for it.
         class_priors: The classes' shares among the unlabelled nodes, if not those of the labels: `float[C]`, a dict
@@ -82,6 +83,7 @@ def classify(
     listed = list(method) if isinstance(method, list | tuple) else getattr(method, "members", [method])
     stacks = [name for name in listed if isinstance(name, str) and not callable(name) and name in names.STACKS]
     is_choice = isinstance(method, list | tuple)
+    budget = {"budget": options.pop("budget")} if "thorough" in stacks and "budget" in options else {}
     if options and (stacks or is_choice):
         raise ValueError(f"The options {list(options)} belong to one method. Name it with method=.")
     others = [member for member in listed if not any(member is name for name in stacks)]
@@ -100,7 +102,7 @@ def classify(
     with bars_shown(progress):
         if stacks:
             problem, rows = _without_padding(problem, rows)
-            outcome = stacked(key, problem, runs)
+            outcome = (_thorough if "thorough" in stacks else stacked)(key, problem, runs, **budget)
             if methods:
                 outcome = dataclasses.replace(outcome, method=StackName.of(outcome.method, listed))
         else:
@@ -125,8 +127,14 @@ def classify(
         outcome.weights,
         *(accuracy or (None, None)),
         calibrated=outcome.held is not None and len(outcome.held.nodes) >= MIN_HELD_OUT,
-        _account=(*account(outcome, accuracy, graph is not None), *filter(None, [remark])),
+        _account=(*account(outcome, accuracy, graph is not None), *filter(None, [outcome.note, remark])),
     )
+
+
+def _thorough(*args: Any, **options: Any) -> Outcome:
+    from graphssl_jax._src.auto.thorough import thorough  # loads Flax
+
+    return thorough(*args, **options)
 
 
 def _sets(

@@ -38,6 +38,7 @@ class Outcome:
     held: HeldOut | None = None
     held_shares: np.ndarray | None = None  # each from a blend that was fitted on the other held-out labels
     hits_without_graph: np.ndarray | None = None
+    note: str = ""
 
 
 def held_out(problem: Problem, *, validation_only: bool = False) -> HeldOut:

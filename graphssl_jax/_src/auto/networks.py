@@ -19,6 +19,7 @@ from graphssl_jax._src.methods.planetoid import planetoid
 from graphssl_jax._src.methods.scaling import fit_scaling
 
 _MIN_SPARSE_COLUMNS = 32
+DEEP_GCN: dict[str, Any] = {"depth": 12, "hidden": 32, "norm": "batch", "dropout": 0.1, "residual": False}
 
 
 def by_gcn(key: Array, problem: Problem, **options: Any) -> Array:
@@ -43,8 +44,8 @@ def by_grand(key: Array, problem: Problem, **options: Any) -> Array:
 
 
 def by_deep_gcn(key: Array, problem: Problem, **options: Any) -> Array:
-    defaults = {"num_steps": 500, "depth": 12, "hidden": 32, "norm": "batch", "dropout": 0.1, "weight_decay": 0.0}
-    return _by_network(key, problem, "DeepGNN", defaults | {"evaluate_every": 5}, options)
+    defaults = {"num_steps": 1000, "learning_rate": 0.02, "weight_decay": 0.0, "evaluate_every": 10, "patience": 200}
+    return _by_network(key, problem, "DeepGNN", DEEP_GCN | defaults, options)
 
 
 def by_gcnii(key: Array, problem: Problem, **options: Any) -> Array:
