@@ -5,7 +5,9 @@ from ._src.auto.classify import classify
 from ._src.auto.dataset import Dataset
 from ._src.auto.evaluate import WholeMethod, evaluate
 from ._src.auto.evaluation import Evaluation
+from ._src.auto.regress import Regression, regress
 from ._src.auto.result import Classification
+from ._src.auto.suspects import suspect_labels
 from ._src.candidates.folds import held_out_scores, neighbor_labels, neighbor_patterns
 from ._src.candidates.forest import forest
 from ._src.candidates.ridge import kernel_ridge, ridge
@@ -33,10 +35,12 @@ from ._src.gnn.diffusion import appnp_propagation, gpr_propagation, grand_propag
 from ._src.gnn.features import SparseFeatures, degree_features, dropout, identity_features, sparse_features
 from ._src.gnn.inference import layerwise_inference
 from ._src.gnn.layers import directed_layer, gcn_layer, gcnii_layer, gin_layer, relational_layer, sage_layer
+from ._src.graph.combining import combine_graphs
 from ._src.graph.components import connected_components
 from ._src.graph.edges import find_edges, from_edges
 from ._src.graph.editing import add_self_loops, pad, remove_self_loops, reverse, stack, subgraph, symmetrize
 from ._src.graph.graph import Graph
+from ._src.graph.hypergraph import Hypergraph, from_hyperedges
 from ._src.graph.interop import from_jraph, from_networkx, to_jraph, to_networkx
 from ._src.graph.matrices import from_dense, from_scipy, to_dense, to_scipy
 from ._src.graph.operators import (
@@ -56,6 +60,7 @@ from ._src.io.writing import write_graph, write_labels, write_vectors
 from ._src.linalg.coarsening import coarsen
 from ._src.linalg.conjugate_gradient import ConjugateGradient
 from ._src.linalg.eigen import Eigenpairs, top_eigenpairs
+from ._src.linalg.filters import graph_filter
 from ._src.linalg.fixed_point import fixed_point
 from ._src.linalg.laplacian import laplacian_solve
 from ._src.linalg.solve import solve
@@ -92,9 +97,12 @@ from ._src.plots.layout import graph_layout
 from ._src.plots.pictures import plot_accuracy_kept, plot_labels, plot_reliability
 from ._src.propagation.correct_and_smooth import correct_and_smooth
 from ._src.propagation.harmonic import harmonic
+from ._src.propagation.imputation import impute
 from ._src.propagation.many_classes import BestClasses, propagate_in_blocks
 from ._src.propagation.mbo import poisson_mbo
 from ._src.propagation.new_points import extend_scores
+from ._src.propagation.p_laplace import p_laplace, reweighted_laplace
+from ._src.propagation.pagerank import personalized_pagerank
 from ._src.propagation.poisson import poisson
 from ._src.propagation.pseudo_labels import PseudoLabels, pseudo_labels
 from ._src.propagation.result import Propagation
@@ -111,7 +119,9 @@ from ._src.training.steps import optax_step
 from ._src.training.tables import table_step
 from ._src.uncertainty.active import select_by_uncertainty, select_by_variance
 from ._src.uncertainty.calibration import calibrate, calibration_error, stack_scores
+from ._src.uncertainty.influence import edge_influence, influence, leave_one_out
 from ._src.uncertainty.sets import prediction_sets
+from ._src.uncertainty.variance import posterior_variance
 
 __version__: str
 
@@ -132,6 +142,7 @@ __all__ = [
     "Fit",
     "Graph",
     "HuffmanTree",
+    "Hypergraph",
     "Iteration",
     "LogisticClassifier",
     "NegativeSampler",
@@ -145,6 +156,7 @@ __all__ = [
     "Preparation",
     "Propagation",
     "PseudoLabels",
+    "Regression",
     "SingularTriplets",
     "Solution",
     "Solver",
@@ -169,6 +181,7 @@ __all__ = [
     "class_mass_normalize",
     "classify",
     "coarsen",
+    "combine_graphs",
     "complete_graph",
     "confidence",
     "connected_components",
@@ -186,6 +199,7 @@ __all__ = [
     "dngr_loss",
     "dropout",
     "edge_batch",
+    "edge_influence",
     "edge_sampler",
     "episode_logits",
     "estimate_recall",
@@ -197,6 +211,7 @@ __all__ = [
     "forest",
     "from_dense",
     "from_edges",
+    "from_hyperedges",
     "from_jraph",
     "from_networkx",
     "from_pyg",
@@ -209,6 +224,7 @@ __all__ = [
     "gin_layer",
     "gpr_propagation",
     "grand_propagation",
+    "graph_filter",
     "graph_layout",
     "harmonic",
     "held_out_loss",
@@ -219,6 +235,8 @@ __all__ = [
     "huffman_tree",
     "identity_features",
     "implicit_layer",
+    "impute",
+    "influence",
     "joint_loss",
     "kernel_ridge",
     "knn_graph",
@@ -230,6 +248,7 @@ __all__ = [
     "laplacian_solve",
     "layerwise_inference",
     "learn_graph",
+    "leave_one_out",
     "line",
     "line_loss",
     "lle",
@@ -249,13 +268,16 @@ __all__ = [
     "normalized_adjacency",
     "one_hot",
     "optax_step",
+    "p_laplace",
     "pad",
+    "personalized_pagerank",
     "planetoid",
     "plot_accuracy_kept",
     "plot_labels",
     "plot_reliability",
     "poisson",
     "poisson_mbo",
+    "posterior_variance",
     "predict",
     "prediction_sets",
     "preparation",
@@ -268,9 +290,11 @@ __all__ = [
     "random_walks",
     "randomized_svd",
     "read_dataset",
+    "regress",
     "relational_layer",
     "remove_self_loops",
     "reverse",
+    "reweighted_laplace",
     "ridge",
     "sage_layer",
     "sdne",
@@ -288,6 +312,7 @@ __all__ = [
     "structure_features",
     "subgraph",
     "surfing_ppmi",
+    "suspect_labels",
     "symmetrize",
     "table_step",
     "to_dense",

@@ -7,7 +7,8 @@ except ImportError as error:
 
 from graphssl_jax._src.base import stored as _stored
 from graphssl_jax._src.sklearn.estimators import LabelPropagation, LabelSpreading, PoissonLearning
+from graphssl_jax._src.sklearn.regressor import GraphRegressor
 
-__all__ = ["LabelPropagation", "LabelSpreading", "PoissonLearning"]
+__all__ = ["GraphRegressor", "LabelPropagation", "LabelSpreading", "PoissonLearning"]
 
 _stored.publish(globals())

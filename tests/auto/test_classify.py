@@ -55,7 +55,7 @@ def test_given_labels_stay_and_nodes_out_of_reach_get_none(method):
     ("arguments", "message"),
     [
         ({"graph": None}, "needs graph=, features=, or both"),
-        ({"method": "gnc"}, "must be one of: auto, harmonic"),
+        ({"method": "gnc"}, "must be one of: auto, thorough, harmonic"),
         ({"alpha": 0.5}, "Name it with method="),
         ({"method": "label_spreading", "alpha": 2.0}, "alpha is 2"),
         ({"labels": LABELS[1:]}, "labels has shape"),

@@ -60,7 +60,7 @@ def test_gcnii_is_the_published_recurrence():
 def test_the_batch_norm_has_the_right_derivatives(float64):
     model = linen.DeepGNN(2, hidden=3, depth=2, norm="batch")
     params = jax.tree.map(lambda leaf: leaf.astype(float), random_params(model))
-    check_grads(quick.jit(lambda p: model.apply(p, GRAPH, X.astype(float))), (params,), order=1, eps=1e-6)
+    check_grads(jax.jit(lambda p: model.apply(p, GRAPH, X.astype(float))), (params,), order=1, eps=1e-6)
 
 
 class Own(nn.Module):

@@ -68,7 +68,7 @@ def test_a_failed_correction_is_not_hidden_by_the_smoothing():
         ({"targets": np.zeros(14, int)}, ValueError, "one_hot"),
         ({"scale": -1.0}, ValueError, "scale is -1"),
         ({"smooth": 0.8}, TypeError, "smooth is 0.8, but must be a function"),
-        ({"graph": gs.from_edges([0], [1], num_nodes=14, directed=True)}, ValueError, "needs an undirected graph"),
+        ({"graph": np.eye(14)}, TypeError, "must be a Graph"),
     ],
 )
 def test_bad_input_is_refused(changes, error, message):

@@ -66,7 +66,6 @@ def test_real_targets_without_a_mask_are_refused(method):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"graph": gs.from_edges([0], [1], num_nodes=14, directed=True)}, "symmetrize"),
         ({"graph": gs.stack([GRAPH, GRAPH])}, "vmap"),
         ({"targets": np.zeros((13, 2))}, r"targets has shape \(13, 2\)"),
         ({"targets": np.zeros(14, int)}, "one_hot"),

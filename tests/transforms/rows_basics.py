@@ -127,7 +127,7 @@ TABLE = [
     row(gs.train_state, POINTS),
     row(gs.logistic_regression, POINTS, LABELS, num_classes=2, c=SCALAR),
     # Spectral and autoencoder embeddings.
-    *[row(f, KEY, GRAPH, dim=2, via=frozen(f)) for f in (gs.laplacian_eigenmaps, gs.lle, gs.hope, gs.netmf)],
+    *[row(f, KEY, GRAPH, dim=2, via=frozen(f)) for f in (gs.lle, gs.hope, gs.netmf)],
     *[row(f, KEY, GRAPH, dim=2, num_steps=2, via=frozen(f)) for f in (gs.sdne, gs.dngr)],
     row(gs.lle_points, POINTS, k=3, dim=1, via=frozen(gs.lle_points)),
     row(gs.top_eigenpairs, KEY, POINTS @ POINTS.T, k=2, via=frozen(gs.top_eigenpairs)),

@@ -16,7 +16,9 @@ import pytest
 
 import graphssl_jax as gs
 from tests import quick
+from tests.transforms import rows_graph_kinds
 
+STEP = np.float32(4e-3)
 FILES = sorted(pathlib.Path(__file__).parent.glob("rows_*.py"))
 PARTS = [importlib.import_module(f"tests.transforms.{path.stem}") for path in FILES]
 TABLE = [case for part in PARTS for case in part.TABLE]
@@ -95,6 +97,13 @@ def test_transforms_agree_with_the_plain_call_and_lower_for_accelerators(functio
     forward, reverse = sum(map(np.vdot, pushed, cotangents)), sum(map(np.vdot, tangents, pulled))
     assert np.isfinite(forward)
     assert forward == pytest.approx(reverse, rel=1e-3, abs=1e-4)
+    if any(arguments is case.values[2] for case in rows_graph_kinds.TABLE):
+        # In float32, a step that is large enough leaves an error of about a percent.
+        floats = [np.asarray(array) for array in arrays if is_float(array)]
+        moved = ([x + step * t for x, t in zip(floats, tangents, strict=True)] for step in (STEP, -STEP))
+        ends = [filter(is_float, plain(replace(arrays, is_float, part))) for part in moved]
+        for slope, after, before in zip(pushed, *ends, strict=True):
+            np.testing.assert_allclose(slope, (after - before) / (2 * STEP), atol=0.01 * abs(slope).max())
     exported = jax.export.export(transformed, platforms=("cuda", "tpu"))(arrays, others, tangents, cotangents)
     assert exported.platforms == ("cuda", "tpu")
 

@@ -19,12 +19,15 @@ def expected_accuracy(outcome: Outcome, importance: np.ndarray | None) -> tuple[
     return float(accuracy), float(np.sqrt(tempered * (1 - tempered) / (count + 4)))
 
 
+def carriers(weights: dict[str, float]) -> str:
+    ranked = sorted(weights.items(), key=lambda item: -item[1])[:_MOST_SHOWN]
+    return ", ".join(f"{name} {weight:.0%}" for name, weight in ranked if weight >= _LEAST_SHOWN)
+
+
 def account(outcome: Outcome, accuracy: tuple[float, float] | None, has_graph: bool) -> list[str]:
     lines = []
     if outcome.weights:
-        ranked = sorted(outcome.weights.items(), key=lambda item: -item[1])[:_MOST_SHOWN]
-        carried = ", ".join(f"{name} {weight:.0%}" for name, weight in ranked if weight >= _LEAST_SHOWN)
-        lines.append(f"Chose {carried or 'the commonest class, since no candidate beats it'}.")
+        lines.append(f"Chose {carriers(outcome.weights) or 'the commonest class, since no candidate beats it'}.")
     if accuracy is None or outcome.held is None or outcome.held_shares is None:
         return lines + ["Too few labels can be held out to judge or calibrate that."] * bool(lines)
     right, labels = hits(outcome.held, outcome.held_shares), outcome.held.labels[outcome.held.is_judge]

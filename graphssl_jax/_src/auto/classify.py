@@ -8,26 +8,27 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.auto import names
 from graphssl_jax._src.auto.account import account, expected_accuracy
 from graphssl_jax._src.auto.choice import choose
 from graphssl_jax._src.auto.held_out import MIN_HELD_OUT, Outcome
-from graphssl_jax._src.auto.inputs import as_inputs
+from graphssl_jax._src.auto.inputs import as_inputs, has_several_columns
 from graphssl_jax._src.auto.methods import by_name
+from graphssl_jax._src.auto.multi_label import classify_rows
 from graphssl_jax._src.auto.priors import adjusted, as_priors
 from graphssl_jax._src.auto.problem import Problem, as_problem
 from graphssl_jax._src.auto.result import Classification
 from graphssl_jax._src.auto.rules import StackName
 from graphssl_jax._src.auto.stack import calibrated, stacked
+from graphssl_jax._src.auto.stand_ins import without_padding, without_stand_ins
+from graphssl_jax._src.auto.suspects import suspicions
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.progress import bars_shown
 from graphssl_jax._src.base.sizes import aligned_empty, to_device
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.methods.inputs import host_components
 from graphssl_jax._src.propagation.rules import Rule
 from graphssl_jax._src.propagation.scores import best_classes
 from graphssl_jax._src.uncertainty.sets import prediction_sets, require_coverage
@@ -45,6 +46,7 @@ def classify(
     calibrate: bool | None = None,
     class_priors: Any = None,
     coverage: float | None = None,
+    overrule: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> Classification:
@@ -53,7 +55,8 @@ def classify(
     Args:
         key: A PRNG key.
         labels: `int[n]`, classes from 0, and -1 for none. Or text, categories or other whole numbers, with `None`
-            or NaN for none. A pandas series is lined up with the index of `features`.
+            or NaN for none. A pandas series is lined up with the index of `features`. For several classes a node,
+            `[n, C]` of 0 and 1, with rows of -1 or NaN for none. If it has no such row, the rows of zeros have none.
         graph: Left out, the 10-nearest-neighbour graph of `features`, approximate past 30,000 points.
             "auto" uses the direction of the edges; for the other methods see the manual.
         features: `[n, d]`, dense or SciPy sparse; or a data frame of any columns, which goes through `preparation`.
@@ -72,6 +75,8 @@ def classify(
         class_priors: The classes' shares among the unlabelled nodes, if not those of the labels: `float[C]`, a dict
             by class, "uniform" or "estimate".
         coverage: Asks for prediction `sets` that hold the true class this often, such as 0.9.
+        overrule: Whether to drop the labels that `suspect_labels` finds more likely wrong than right, and predict
+            those nodes too.
         progress: Whether long work shows a bar, on a terminal or in a notebook.
         **options: The method's own, such as `alpha` or `dim`.
 
@@ -80,6 +85,16 @@ def classify(
     [0, 0, 0, 1, 1, 1]
     """
     checks.require_key(key)
+    if has_several_columns(labels):
+        wishes = {"has_features": has_features, "class_priors": class_priors, "coverage": coverage}
+        if (
+            unmet := [name for name, wish in wishes.items() if wish is not None]
+            + ["overrule"] * overrule
+            + ["calibrate"] * bool(calibrate and method != "auto")
+        ):
+            raise ValueError(f"{unmet[0]} needs one class for each node, but labels has several columns.")
+        with bars_shown(progress):
+            return classify_rows(key, labels, graph, features, validation_labels, method, **options)
     listed = list(method) if isinstance(method, list | tuple) else getattr(method, "members", [method])
     stacks = [name for name in listed if isinstance(name, str) and not callable(name) and name in names.STACKS]
     is_choice = isinstance(method, list | tuple)
@@ -92,16 +107,21 @@ def classify(
         require_coverage(coverage)
     given = as_inputs(labels, validation_labels, features)
     whole = as_problem(given.labels, graph, given.features, given.validation_labels)
-    problem, rows, is_known = _without_stand_ins(whole, has_features)
+    problem, rows, is_known = without_stand_ins(whole, has_features)
     classes = given.classes or tuple(range(whole.num_classes))
     priors = as_priors(class_priors, classes)
     if listed == ["poisson_mbo"] and isinstance(priors, np.ndarray):
         options, priors = options | {"class_priors": priors}, None  # it takes them as its classes' sizes
     runs = {name: functools.partial(run, key, **options) for name, run in methods.items()}
 
+    overruled = None
     with bars_shown(progress):
+        if overrule:
+            overruled = suspicions(key, whole, has_features)[0] > 0.5
+            whole = whole.with_labels(np.where(overruled, -1, whole.labels))
+            problem = problem.with_labels(whole.labels if rows is None else whole.labels[rows])
         if stacks:
-            problem, rows = _without_padding(problem, rows)
+            problem, rows = without_padding(problem, rows)
             outcome = (_thorough if "thorough" in stacks else stacked)(key, problem, runs, **budget)
             if methods:
                 outcome = dataclasses.replace(outcome, method=StackName.of(outcome.method, listed))
@@ -127,8 +147,18 @@ def classify(
         outcome.weights,
         *(accuracy or (None, None)),
         calibrated=outcome.held is not None and len(outcome.held.nodes) >= MIN_HELD_OUT,
-        _account=(*account(outcome, accuracy, graph is not None), *filter(None, [outcome.note, remark])),
+        overruled=None if overruled is None else to_device(overruled),
+        _account=(
+            *account(outcome, accuracy, graph is not None),
+            *filter(None, [outcome.note, remark, _dropped(overruled)]),
+        ),
     )
+
+
+def _dropped(overruled: np.ndarray | None) -> str:
+    if overruled is None or not overruled.any():
+        return "" if overruled is None else "No label was overruled."
+    return f"Labels overruled: {overruled.sum():,}. Held-out accuracies are of the others, and so are on the high side."
 
 
 def _thorough(*args: Any, **options: Any) -> Outcome:
@@ -168,31 +198,3 @@ def _finished(scores: np.ndarray, labels: np.ndarray, rows: Any, is_known: Any) 
     shares[empty] = (predicted[empty, None] < 0) | (predicted[empty, None] == np.arange(shares.shape[1]))
     shares /= shares.sum(axis=1, keepdims=True)
     return predicted, shares
-
-
-def _without_stand_ins(problem: Problem, has_features: ArrayLike | None) -> tuple[Problem, Any, Any]:
-    """Returns the problem to solve, the rows that it keeps, and the nodes that may get a class. `None` is all."""
-    if has_features is not None and problem.features is None:
-        raise ValueError("has_features is given without features. Pass both, or neither.")
-    size = len(problem.labels)
-    is_real = (
-        np.ones(size, bool) if has_features is None else np.asarray(checks.as_mask("has_features", has_features, size))
-    )
-    if problem.given_graph is None and scipy.sparse.issparse(problem.features):
-        # An empty row is at right angles to all others, so its neighbours would be whichever come first.
-        is_real = is_real & (abs(problem.features).sum(axis=1) > 0)
-    if is_real.all():
-        return problem, None, None
-    if problem.given_graph is not None:
-        components = host_components(problem.given_graph)
-        return problem, None, np.isin(components, components[is_real | (problem.labels >= 0)])
-    rows = np.flatnonzero(is_real)
-    if not (problem.labels[rows] >= 0).any():
-        raise ValueError("No labelled row has features, so there is nothing to learn from.")
-    return problem.among(rows), rows, None
-
-
-def _without_padding(problem: Problem, rows: Any) -> tuple[Problem, Any]:
-    if problem.given_graph is None or (is_real := np.asarray(problem.given_graph.node_mask)).all():
-        return problem, rows
-    return problem.among(np.flatnonzero(is_real)), np.flatnonzero(is_real)

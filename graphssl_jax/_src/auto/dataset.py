@@ -30,6 +30,7 @@ class Dataset:
         splits: The standard splits of a benchmark.
         citation: The work to cite for a benchmark.
         source: Where a benchmark is published.
+        values: `float64[n]`, with NaN for unknown, in place of `labels` if those were read as `numeric`.
     """
 
     nodes: list[str] = dataclasses.field(default_factory=list)
@@ -43,6 +44,7 @@ class Dataset:
     splits: tuple[Split, ...] = ()
     citation: str | None = None
     source: str | None = None
+    values: Any = None
     _cells: Any = None  # of a table that held the classes too, for `write_labels`
 
     def __repr__(self) -> str:

@@ -33,20 +33,37 @@ class Inputs(NamedTuple):
 def as_inputs(labels: Any, validation_labels: Any, features: Any) -> Inputs:
     if not checks.is_concrete(labels, features, validation_labels):
         raise TypeError("classify cannot be traced. Call it outside jit and vmap.")
-    source = features if frames.is_frame(features) else labels
-    origin = Origin(frames.library_of(source), frames.index_of(source)) if frames.library_of(source) else None
+    origin = origin_of(labels, features)
     given = {"labels": labels} | ({} if validation_labels is None else {"validation_labels": validation_labels})
     given, classes = numbered(given, origin and origin.index)
-    prepare = None
-    if frames.is_frame(features):
-        prepare = preparation(features, ignore=_label_columns(features, labels))
-        features = prepare(features)
+    features, prepare = prepared(features, labels)
     return Inputs(given["labels"], given.get("validation_labels"), features, classes, prepare, origin)
+
+
+def origin_of(labels: Any, features: Any) -> Origin | None:
+    source = features if frames.is_frame(features) else labels
+    return Origin(frames.library_of(source), frames.index_of(source)) if frames.library_of(source) else None
+
+
+def prepared(features: Any, labels: Any) -> tuple[Any, Preparation | None]:
+    if not frames.is_frame(features):
+        return features, None
+    prepare = preparation(features, ignore=_label_columns(features, labels))
+    return prepare(features), prepare
+
+
+def has_several_columns(labels: Any) -> bool:
+    first = labels[0] if isinstance(labels, list | tuple) and labels else None
+    shape = (0, len(first)) if isinstance(first, list | tuple | np.ndarray) else getattr(labels, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
 
 
 def _label_columns(features: Any, labels: Any) -> dict[str, str]:
     """The column that the labels were taken from would give the answers away. It has their name, or their values."""
     name, values = getattr(labels, "name", None), labels
+    if has_several_columns(labels):
+        names = frames.columns_of(labels) if frames.is_frame(labels) else ()
+        return {own: "it holds labels" for own in frames.columns_of(features) if own in names}
     if frames.is_frame(labels):
         name, values = next(iter(frames.columns_of(labels).items()))
     known = frames.as_column(np.asarray(values) if isinstance(values, jax.Array) else values)

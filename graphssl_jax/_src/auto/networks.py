@@ -49,7 +49,7 @@ def by_deep_gcn(key: Array, problem: Problem, **options: Any) -> Array:
 
 
 def by_gcnii(key: Array, problem: Problem, **options: Any) -> Array:
-    defaults = {"num_steps": 1000, "weight_decay": (5e-4, 0.01, 5e-4), "evaluate_every": 5, "patience": 200}
+    defaults = {"num_steps": 1500, "weight_decay": (5e-4, 0.01, 5e-4), "evaluate_every": 5, "patience": 200}
     return _by_network(key, problem, "GCNII", defaults, options)
 
 

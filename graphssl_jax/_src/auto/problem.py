@@ -119,11 +119,13 @@ def _warn_of_mixed_units(x: np.ndarray) -> None:
         )
 
 
-def as_problem(labels: ArrayLike, graph: Graph | None, features: Any, validation_labels: ArrayLike | None) -> Problem:
+def as_problem(
+    labels: ArrayLike, graph: Graph | None, features: Any, validation_labels: ArrayLike | None, caller: str = "classify"
+) -> Problem:
     if graph is None and features is None:
-        raise ValueError("classify needs graph=, features=, or both.")
+        raise ValueError(f"{caller} needs graph=, features=, or both.")
     if graph is not None:
-        require_concrete_graph(graph, "classify")
-    labels, validation_labels, num_classes = as_host_labels("classify", labels, validation_labels, graph)
+        require_concrete_graph(graph, caller)
+    labels, validation_labels, num_classes = as_host_labels(caller, labels, validation_labels, graph)
     features = None if features is None else as_host_features(features, len(labels))
     return Problem(labels, validation_labels, num_classes, graph, features)

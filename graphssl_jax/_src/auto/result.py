@@ -21,6 +21,7 @@ class Classification:
 
     Attributes:
         labels: `int32[n]`, places in `classes`. Given labels are kept, and a node that no label reaches gets -1.
+            For several classes a node, it is `int32[n, C]` of 0 and 1, and each probability is that class's own.
         probabilities: `float[n, C]`, rows that sum to one; uniform where the label is -1.
         candidates: The accuracy on held-out labels of each method that was tried, by name, and of their stack.
             Empty if one method was given, or if there were too few labels to hold any out.
@@ -32,6 +33,7 @@ class Classification:
         accuracy: The accuracy to expect, from held-out labels. `None` unless they were used to calibrate.
         accuracy_error: Its standard error.
         calibrated: Whether the probabilities are chances.
+        overruled: `bool[n]`, the given labels that were dropped, if that was asked for. Otherwise `None`.
     """
 
     labels: Array
@@ -46,6 +48,7 @@ class Classification:
     accuracy: float | None = None
     accuracy_error: float | None = None
     calibrated: bool = static(default=False)
+    overruled: Array | None = None
     _account: tuple[str, ...] = static(default=())
 
     def to_frame(self, library: str | None = None) -> Any:
@@ -67,17 +70,24 @@ class Classification:
         classes = self.classes or tuple(range(shares.shape[1]))
         columns = {
             "node": np.arange(len(labels)),
-            "label": frames.as_column(list(classes)).take(pa.array(labels, mask=labels < 0)),
+            "label": label_names(self, classes)
+            if labels.ndim == 2
+            else frames.as_column(list(classes)).take(pa.array(labels, mask=labels < 0)),
             "confidence": self.confidence,
-            **set_columns(self, classes),
+            **further_columns(self, classes),
             **{f"p({name})": column for name, column in zip(classes, shares.T, strict=True)},
         }
         return frames.make_frame(columns, library or origin.library, origin.index)
 
     @property
     def confidence(self) -> np.ndarray:
-        """`float[n]`: the chance of being right if `calibrated`, and else `gs.confidence`. Zero for the label -1."""
+        """`float[n]`: the chance of being right if `calibrated`, and else `gs.confidence`. Zero for the label -1.
+
+        For several classes a node, it is that of the least certain one.
+        """
         shares = np.asarray(self.probabilities)
+        if self.labels.ndim == 2:
+            return np.where(np.asarray(self.labels)[:, 0] >= 0, np.maximum(shares, 1 - shares).min(axis=1), 0)
         return np.where(np.asarray(self.labels) >= 0, shares.max(axis=1) if self.calibrated else confidence(shares), 0)
 
     def __repr__(self) -> str:
@@ -86,12 +96,23 @@ class Classification:
         return "\n".join([f"Classification of {size}by {self.method}.", *self._account])
 
 
-def set_columns(result: Classification, names: Any) -> dict[str, Any]:
-    """Returns the prediction sets, if there are any, as columns of a table."""
+def label_names(result: Classification, names: Any) -> np.ndarray:
+    """Returns each node's class, or `None`. Several have a `|` between them."""
+    labels = np.asarray(result.labels)
+    if labels.ndim == 2:
+        return np.where(labels[:, 0] >= 0, _joined(labels > 0, names), np.array(None))
+    return np.array([*names, None], object)[labels]
+
+
+def further_columns(result: Classification, names: Any) -> dict[str, Any]:
+    """Returns the prediction sets and the overruled labels, if there are any, as columns of a table."""
+    columns = {} if result.overruled is None else {"overruled": np.asarray(result.overruled, int)}
     if result.sets is None:
-        return {}
-    sets = np.asarray(result.sets)
-    packed = np.packbits(sets, axis=1)
+        return columns
+    return {"set": _joined(np.asarray(result.sets), names), "set_size": np.asarray(result.sets).sum(axis=1), **columns}
+
+
+def _joined(sets: np.ndarray, names: Any) -> np.ndarray:
+    packed = np.ascontiguousarray(np.packbits(sets, axis=1))
     _, first, places = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    texts = np.array(["|".join(str(names[c]) for c in np.flatnonzero(row)) for row in sets[first]], object)
-    return {"set": texts[places], "set_size": sets.sum(axis=1)}
+    return np.array(["|".join(str(names[c]) for c in np.flatnonzero(row)) for row in sets[first]], object)[places]

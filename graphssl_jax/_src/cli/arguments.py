@@ -68,7 +68,25 @@ def parser() -> argparse.ArgumentParser:
     classify.add_argument("--coverage", metavar="X", type=_share, help="add sets that hold the class this often: 0.9")
     text = "the true class shares: uniform, estimate, or CLASS=SHARE for each class"
     classify.add_argument("--class-priors", metavar="SHARE", nargs="+", help=text)
+    classify.add_argument("--overrule", action="store_true", help="replace given labels that the rest contradict")
     _add_reading_options(classify, list(FILES))
+
+    for name, text, columns in (
+        ("regress", "give every node a number, from the few that have one", "node, value and std"),
+        ("suspect", "list the given labels, the likeliest to be wrong first", "node, label, suspicion and suggestion"),
+    ):
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        command.set_defaults(command=name, numeric=name == "regress", set=[])
+        for kind, text in FILES.items():
+            if name == "regress":
+                text = text.replace("classes", "values")
+            command.add_argument(
+                f"--{kind}", *["--values"] * (name == "regress" and kind == "labels"), metavar="FILE", help=text
+            )
+        command.add_argument("--out", metavar="FILE", required=True, help=f"a .csv, .tsv or .parquet of {columns}")
+        command.add_argument("--directed", action="store_true", help="keep the direction of the edges")
+        _add_running_options(command, has_method=False)
+        _add_reading_options(command, list(FILES))
 
     text = "score methods over splits and seeds, on a benchmark or on your files"
     evaluate = commands.add_parser("evaluate", help=text, description=text, allow_abbrev=False)
@@ -124,9 +142,10 @@ def _setting(text: str) -> tuple[str, Any]:
     return name.replace("-", "_"), value
 
 
-def _add_running_options(parser: argparse.ArgumentParser) -> None:
+def _add_running_options(parser: argparse.ArgumentParser, *, has_method: bool = True) -> None:
     text = "an option of the method, such as alpha=0.99; may be repeated"
-    parser.add_argument("--set", metavar="NAME=VALUE", type=_setting, action="append", default=[], help=text)
+    if has_method:
+        parser.add_argument("--set", metavar="NAME=VALUE", type=_setting, action="append", default=[], help=text)
     parser.add_argument("--seed", metavar="N", type=_whole_number(0, 2**32 - 1), default=0, help="default: 0")
     parser.add_argument("--no-cache", action="store_true", help="neither keep compiled programs nor use kept ones")
 
@@ -141,5 +160,5 @@ def _add_reading_options(parser: argparse.ArgumentParser, kinds: list[str]) -> N
     group.add_argument("--weight-column", metavar="NAME", help="the column of edge weights")
     group.add_argument("--count-from", type=int, choices=[0, 1], help="the number of a matrix's first row; default: 0")
     if "labels" in kinds:
-        group.add_argument("--label-column", metavar="NAME", help="the column of classes, or its position from 1")
+        group.add_argument("--label-column", metavar="NAME", help="the column of labels, or its position from 1")
         group.add_argument("--unlabeled", metavar="TEXT", help="a text that means no label, such as -1")

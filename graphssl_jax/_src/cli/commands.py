@@ -13,6 +13,7 @@ import graphssl_jax as gs
 from graphssl_jax._src.auto.dataset import Dataset
 from graphssl_jax._src.auto.priors import as_priors
 from graphssl_jax._src.auto.problem import as_problem
+from graphssl_jax._src.auto.suspects import second_opinions
 from graphssl_jax._src.base.frames import is_frame
 from graphssl_jax._src.cli.arguments import FILES
 from graphssl_jax._src.cli.messages import say
@@ -27,22 +28,52 @@ _TABLE_FORMATS = (".md", ".tex", ".csv", ".tsv", ".parquet")
 def classify(options: argparse.Namespace) -> None:
     data = _read(options, writing.LABEL_FORMATS)
     assert data.labels is not None and data.classes is not None
-    if (data.labels >= 0).all():
+    if (data.labels >= 0).all() and not options.overrule:
         path = options.labels or options.features or options.edges
         say(f"warning: {path}: every node has a label already, so the output only repeats them.")
     say(f"Classifying {counted(len(data.nodes), 'node')} by {options.method}...")
     inputs = {"graph": data.graph, "features": data.features, "has_features": data.has_features}
-    wishes = {"calibrate": options.calibrate, "coverage": options.coverage}
+    wishes = {"calibrate": options.calibrate, "coverage": options.coverage, "overrule": options.overrule}
     wishes |= {"class_priors": _priors(options.class_priors, data.classes), **dict(options.set)}
     result = gs.classify(jax.random.key(options.seed), data.labels, **inputs, method=options.method, **wishes)
-    for line in str(result.preparation or "").splitlines():
-        say(f"  {line}")
-    for line in str(result).splitlines()[1:]:
-        say(line)
+    _tell(result)
     given, unreached = int((data.labels >= 0).sum()), int((np.asarray(result.labels) < 0).sum())
     predicted = len(data.nodes) - given - unreached
     say(f"{counted(given, 'label')} given, {predicted:,} predicted, {counted(unreached, 'node')} out of reach.")
     writing.write_labels(options.out, result, dataset=data)
+
+
+def regress(options: argparse.Namespace) -> None:
+    data = _read(options, writing.LABEL_FORMATS)
+    say(f"Predicting {counted(int(np.isnan(data.values).sum()), 'value')}...")
+    result = gs.regress(jax.random.key(options.seed), data.values, graph=data.graph, features=data.features)
+    _tell(result)
+    writing.write_values(options.out, result, data)
+
+
+def suspect(options: argparse.Namespace) -> None:
+    data = _read(options, writing.LABEL_FORMATS)
+    nodes, classes = np.flatnonzero(data.labels >= 0), np.array(data.classes, object)
+    say(f"Checking {counted(len(nodes), 'label')}...")
+    chances, likeliest = second_opinions(
+        jax.random.key(options.seed), data.labels, data.graph, data.features, data.has_features
+    )
+    nodes = nodes[np.argsort(-chances[nodes], kind="stable")]
+    say(f"More likely wrong than right: {counted(int((chances > 0.5).sum()), 'label')}.")
+    columns = {
+        "node": np.array(data.nodes, object),
+        "label": classes[data.labels],
+        "suspicion": chances,
+        "suggestion": classes[likeliest],
+    }
+    writing.write_table(options.out, {name: column[nodes] for name, column in columns.items()}, "{:.6g}".format)
+
+
+def _tell(result: Any) -> None:
+    for line in str(result.preparation or "").splitlines():
+        say(f"  {line}")
+    for line in str(result).splitlines()[1:]:
+        say(line)
 
 
 def _priors(texts: list[str] | None, classes: list[str]) -> Any:

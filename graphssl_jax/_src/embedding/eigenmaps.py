@@ -1,17 +1,19 @@
 """Laplacian eigenmaps (Belkin and Niyogi, 2003)."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.numerics import safe_rsqrt
+from graphssl_jax._src.base.numerics import safe_rsqrt, safe_sqrt
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.embedding.result import Embedding, as_dim, fixed_unit_weights, solved
+from graphssl_jax._src.embedding.result import Embedding, as_dim, solved, unit_weights
 from graphssl_jax._src.graph.components import component_roots
 from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.graph.operators import Operator, degrees, normalized_adjacency
 from graphssl_jax._src.linalg import solvers
-from graphssl_jax._src.linalg.deflation import nontrivial_eigenpairs
+from graphssl_jax._src.linalg.deflation import nontrivial_eigenpairs, with_derivatives
 from graphssl_jax._src.linalg.eigen import MAX_STEPS, Eigenpairs
 
 _FAINT = 1e-4  # of the mean degree
@@ -21,11 +23,15 @@ _REFINEMENTS = 4
 def laplacian_eigenmaps(
     key: Array, graph: Graph, *, dim: int = 128, tol: float | Array | None = None, max_steps: int | Array = MAX_STEPS
 ) -> Embedding:
-    """Embeds by the solutions of Ly = λDy with the smallest non-zero λ, scaled to yᵀDy = 1. Not differentiable.
+    """Embeds by the solutions of Ly = λDy with the smallest non-zero λ, scaled to yᵀDy = 1.
 
     The zero eigenvalue of each component is left out. A component too small to have one of the
     chosen eigenvalues, such as an isolated node, gets rows of zeros. If nodes less components are
     fewer than `dim`, the remaining columns and their eigenvalues are zero.
+
+    Derivatives by the weights cost one solve. Where eigenvalues repeat, they leave out the arbitrary rotation among
+    those vectors, so they are right for what depends on the subspace alone. They are NaN if `dim` cuts through a
+    repeat.
 
     Args:
         key: A PRNG key, for the eigensolver's starting vectors.
@@ -50,12 +56,14 @@ def laplacian_eigenmaps(
 
 @program(static="dim")
 def eigenmaps(key: Array, graph: Graph, dim: int, tol: float | Array | None, max_steps: int | Array) -> Embedding:
-    graph, scale = fixed_unit_weights(graph, "laplacian_eigenmaps")
-    degree, roots = degrees(graph), component_roots(graph)
-    matrix = normalized_adjacency(graph)
+    graph, scale = unit_weights(graph)
+    fixed = lax.stop_gradient(graph)
+    degree, roots, matrix = degrees(fixed), component_roots(fixed), normalized_adjacency(fixed)
     pairs, exists = nontrivial_eigenpairs(key, matrix, jnp.sqrt(degree), roots, k=dim, tol=tol, max_steps=max_steps)
-    vectors = _refine_faint_rows(matrix, pairs, degree) * (safe_rsqrt(degree) * jnp.sqrt(scale))[:, None]
-    return solved(vectors, pairs, eigenvalues=jnp.where(exists, jnp.maximum(1 - pairs.values, 0), 0))
+    pairs = lax.stop_gradient(dataclasses.replace(pairs, vectors=_refine_faint_rows(matrix, pairs, degree)))
+    values, vectors = with_derivatives(normalized_adjacency(graph), safe_sqrt(degrees(graph)), roots, pairs)
+    vectors *= (safe_rsqrt(degrees(graph)) * jnp.sqrt(scale))[:, None]
+    return solved(vectors, pairs, eigenvalues=jnp.where(exists, jnp.maximum(1 - values, 0), 0))
 
 
 def _refine_faint_rows(matrix: Operator, pairs: Eigenpairs, degree: Array) -> Array:

@@ -79,7 +79,11 @@ def as_dim(dim: int, graph: Graph, method: str, *, per_node: int = 1, lost: int 
 
 def fixed_unit_weights(graph: Graph, method: str) -> tuple[Graph, Array]:
     """Returns the graph with its largest weight near one and closed to derivatives, and the exact factor used."""
-    weights = without_derivative(method, real_weights(graph))
+    return unit_weights(dataclasses.replace(graph, weights=without_derivative(method, graph.weights)))
+
+
+def unit_weights(graph: Graph) -> tuple[Graph, Array]:
+    weights = real_weights(graph)
     largest = weights.max(initial=0)
     scale = inverse_power_of_two(largest + (largest == 0))
     return dataclasses.replace(graph, weights=weights * scale), scale

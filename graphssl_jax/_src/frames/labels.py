@@ -13,7 +13,7 @@ def numbered(given: dict[str, Any], index: Any) -> tuple[dict[str, Any], tuple[A
 
     `index` names the rows of the features, if pandas holds them.
     """
-    given = {name: _lined_up(name, labels, index) for name, labels in given.items()}
+    given = {name: lined_up(name, labels, index) for name, labels in given.items()}
     if all(map(_are_integers, given.values())):
         return given, None
     import pyarrow as pa
@@ -82,7 +82,7 @@ def _as_column(name: str, labels: Any) -> Any:
     return column
 
 
-def _lined_up(name: str, labels: Any, index: Any) -> Any:
+def lined_up(name: str, labels: Any, index: Any) -> Any:
     own = frames.index_of(labels)
     if own is None or index is None or own.equals(index):
         return labels

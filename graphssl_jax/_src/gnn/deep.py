@@ -108,7 +108,7 @@ class GCNII(nn.Module):
 
     features: int
     hidden: int = 64
-    depth: int = 32
+    depth: int = 64
     dropout: float | Array = 0.6
     alpha: float = 0.1
     strength: float = 0.5

@@ -16,6 +16,7 @@ from graphssl_jax._src.base.numerics import by_row, take_or_zero
 from graphssl_jax._src.gnn.features import Features, as_features
 from graphssl_jax._src.graph import operators
 from graphssl_jax._src.graph.graph import Graph, both_directions, real_weights, require_graph, require_weights
+from graphssl_jax._src.graph.hypergraph import Hypergraph, as_graph
 from graphssl_jax._src.sampling import neighborhoods
 from graphssl_jax._src.sampling.neighborhoods import Block, Neighborhood
 
@@ -30,7 +31,7 @@ class Edges(NamedTuple):
     weights: Array
 
 
-def require_rows(graph: AnyGraph, nodes: Any) -> None:
+def require_rows(graph: AnyGraph | Hypergraph, nodes: Any) -> None:
     """Checks a graph, and that an array has a row for each of its nodes."""
     size, meaning = None, "one row for each node"
     if isinstance(graph, Block):
@@ -48,7 +49,7 @@ def require_rows(graph: AnyGraph, nodes: Any) -> None:
             "A layer takes one block, and APPNP and GRAND take the whole graph."
         )
     else:
-        require_graph(graph)
+        require_graph(as_graph(graph))
         size = graph.num_nodes
     checks.require_shape("nodes", jax.ShapeDtypeStruct(nodes.shape, nodes.dtype), (size, ...), meaning)
     if isinstance(graph, jraph.GraphsTuple) and graph.senders is not None:
@@ -67,7 +68,7 @@ def as_nodes(graph: AnyGraph, nodes: Any) -> Array:
     return nodes
 
 
-def as_feature_matrix(graph: AnyGraph, nodes: Any) -> Features:
+def as_feature_matrix(graph: AnyGraph | Hypergraph, nodes: Any) -> Features:
     """Returns checked features, `[n, f]`, dense or sparse."""
     nodes = as_features("nodes", nodes)
     require_rows(graph, nodes)
@@ -80,6 +81,8 @@ def targets_of(graph: AnyGraph, nodes: Any) -> Any:
 
 
 def edges_of(graph: AnyGraph) -> Edges:
+    if isinstance(graph, Hypergraph):
+        raise TypeError("graph is a Hypergraph, which only gcn_layer and the models made of it take.")
     if isinstance(graph, Block):
         count, size = len(graph._weights), graph.num_targets
         receivers = jnp.arange(count) // (count // size) if graph._receivers is None else graph._receivers

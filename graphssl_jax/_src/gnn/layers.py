@@ -18,17 +18,19 @@ from graphssl_jax._src.gnn.features import Features, SparseFeatures, project
 from graphssl_jax._src.gnn.inputs import AnyGraph
 from graphssl_jax._src.graph.editing import reverse
 from graphssl_jax._src.graph.graph import Graph
-from graphssl_jax._src.graph.operators import edge_operator, scaled_weights
+from graphssl_jax._src.graph.hypergraph import Hypergraph, with_set_rows
+from graphssl_jax._src.graph.operators import degrees, edge_operator, normalized_adjacency, scaled_weights
 from graphssl_jax._src.sampling.neighborhoods import Block
 
 
 def gcn_layer(
-    graph: AnyGraph, nodes: ArrayLike | SparseFeatures, *, kernel: ArrayLike, bias: ArrayLike | None = None
+    graph: AnyGraph | Hypergraph, nodes: ArrayLike | SparseFeatures, *, kernel: ArrayLike, bias: ArrayLike | None = None
 ) -> Array:
     """Returns Â X W + b (Kipf and Welling, 2017), where Â = D^-½ (A + I) D^-½ and D holds the degrees of A + I.
 
     A node that has a self-loop keeps it and gets no second one. In a directed graph, messages follow
-    the edges and D counts those that arrive.
+    the edges and D counts those that arrive. A `Hypergraph`'s A has its loops already, which gives HGNN (Feng et al.,
+    2019), and a node that is in no set keeps its own row.
 
     Args:
         graph: A `Graph`, a `jraph.GraphsTuple` or a `Block`.
@@ -212,8 +214,11 @@ def as_whole_graph_nodes(function: str, graph: AnyGraph, nodes: ArrayLike) -> Ar
     return nodes.astype(jnp.result_type(nodes, weights))
 
 
-def smoothing(graph: AnyGraph, num_nodes: int) -> Callable[[Array], Array]:
+def smoothing(graph: AnyGraph | Hypergraph, num_nodes: int) -> Callable[[Array], Array]:
     """Returns the product with GCN's Â."""
+    if isinstance(graph, Hypergraph):
+        half_step, is_alone = normalized_adjacency(graph.star), degrees(graph.star)[:num_nodes] == 0
+        return lambda x: half_step(half_step(with_set_rows(graph, x)))[:num_nodes] + by_row(is_alone, x) * x
     loops = inputs.missing_loops(graph, num_nodes)
     scale = safe_rsqrt(inputs.incoming_degrees(graph, num_nodes) + loops)
     if isinstance(graph, Graph):

@@ -47,6 +47,25 @@ def component_roots(graph: Graph) -> Array:
     return lax.while_loop(lambda s: s[1], hook, (jnp.arange(graph.num_nodes, dtype=jnp.int32), jnp.array(True)))[0]
 
 
+def reaching(graph: Graph, marked: Array) -> Array:
+    """Returns which nodes have a path to a marked one, along the edges' direction."""
+    if not graph.directed:
+        return reached_nodes(component_roots(graph), marked)
+    return extreme_in_reach(graph, jnp.where(marked, -1, jnp.arange(len(marked), dtype=jnp.int32)), "min") < 0
+
+
+def extreme_in_reach(graph: Graph, keys: Array, how: str) -> Array:
+    """Returns the "min" or "max" key that each node can reach. A key is -1, which stays, or a node in reach."""
+    reduce = row_reducer(graph, lax.stop_gradient(graph.weights))
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        options = jnp.stack([state[0], reduce(state[0], neighbor_or_own, how), take(state[0], state[0])])
+        keys = jnp.where(state[0] < 0, -1, getattr(options, how)(axis=0))
+        return keys, any_true(keys != state[0])
+
+    return lax.while_loop(lambda state: state[1], spread, (keys, jnp.array(True)))[0]
+
+
 def neighbor_or_own(value: Array, own: Array, other: Array) -> Array:
     return jnp.where(value > 0, other, own)
 

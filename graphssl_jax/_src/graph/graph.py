@@ -115,6 +115,11 @@ def require_graph(graph: Graph) -> None:
         kind = "is an array" if isinstance(graph, jax.Array) else f"has type {type(graph).__name__}"
         if type(graph).__name__ == "Graph":
             kind = f"is from {type(graph).__module__}"
+        if hasattr(graph, "star"):
+            raise TypeError(
+                "graph is a Hypergraph, but this function takes a Graph. Its .star is one, with the sets as further "
+                "nodes."
+            )
         raise TypeError(
             f"graph {kind}, but must be a Graph. "
             "Make one with knn_graph, from_edges, from_scipy, from_dense, from_networkx or from_jraph."

@@ -24,6 +24,7 @@ def read_dataset(
     named_rows: bool | None = None,
     count_from: int | None = None,
     encoding: str = "utf-8",
+    numeric: bool = False,
 ) -> Dataset:
     """Reads any of a graph, its labels and its features, and lines them up by node name. Cannot be traced.
 
@@ -47,6 +48,7 @@ def read_dataset(
         named_rows: Whether a feature table starts with a column of node names, where that is not plain.
         count_from: The number of the first row of a file that does not name its rows: 0, as if left out, or 1.
         encoding: Of the text files, such as "cp1252" or "utf-16".
+        numeric: Whether the labels are quantities, to be read into `values` for `regress`.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -74,11 +76,11 @@ def read_dataset(
     for_features: dict[str, Any] = {"header": features_header, "named_rows": named_rows, **shared}
     edge_part = label_part = feature_part = cells = None
     if labels is not None:
-        label_part = read_labels(labels, header=labels_header, unlabeled=unlabeled, **shared)
+        label_part = read_labels(labels, header=labels_header, unlabeled=unlabeled, numeric=numeric, **shared)
     if edges is not None:
         edge_part = read_edges(edges, header=edges_header, weight_column=weight_column, encoding=encoding)
     if table is not None:
-        feature_part, label_part, cells = read_one_table(table, unlabeled=unlabeled, **for_features)
+        feature_part, label_part, cells = read_one_table(table, unlabeled=unlabeled, numeric=numeric, **for_features)
     elif features is not None:
         # A column of the same name as the labels' would give the answers away.
         for_features["label_column"] = (label_part and label_part.column) or label_column

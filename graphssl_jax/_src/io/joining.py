@@ -104,6 +104,9 @@ def _add_features(fields: dict[str, Any], features: Features, ids: np.ndarray, m
 def _add_labels(fields: dict[str, Any], part: Labels, ids: np.ndarray) -> str:
     labels = np.full(len(fields["nodes"]), -1, np.int32)
     np.maximum.at(labels, ids, part.labels)
+    if part.is_numeric:
+        fields.update(values=np.array([*part.classes, "nan"], float)[labels])
+        return counted(int((labels >= 0).sum()), "value")
     fields.update(labels=labels, classes=part.classes)
     return f"{counted(int((labels >= 0).sum()), 'label')} in {counted(len(part.classes), 'class')}"
 

@@ -1,5 +1,6 @@
 """Label tables."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphssl_jax._src.io.conversion import as_text_table
 from graphssl_jax._src.io.layout import LABELS, find_layout
 from graphssl_jax._src.io.matrices import read_matrix, row_names
 from graphssl_jax._src.io.names import as_column, as_text, look_alikes, number_names
+from graphssl_jax._src.io.numbers import read_numbers
 from graphssl_jax._src.io.parts import Labels
 from graphssl_jax._src.io.source import Path, Source, counted, option, read_source, shown
 from graphssl_jax._src.io.table import Table, read_table
@@ -20,27 +22,35 @@ _PLACEHOLDERS = MISSING | {"-1", "-1.0", "none", "unknown", "unlabeled", "unlabe
 
 
 def read_labels(
-    path: Path, *, header: bool | None, label_column: str | None, unlabeled: str | None, encoding: str
+    path: Path, *, header: bool | None, label_column: str | None, unlabeled: str | None, encoding: str, numeric: bool
 ) -> Labels:
     source = read_source(path)
     placeholders = [] if unlabeled is None else [str(unlabeled)]
     if (array := read_matrix(source)) is not None:
-        return _from_array(source, array, placeholders)
+        return _from_array(source, array, placeholders, numeric)
     source = as_text_table(source, encoding)
-    table = read_table(source, find_layout(source, LABELS, header))
+    kind = LABELS._replace(is_header=lambda cells: LABELS.is_header(cells) or (numeric and _is_word(cells[-1])))
+    table = read_table(source, find_layout(source, kind, header))
     if len(table.header) == 1 and headers.find(table.header, headers.LABEL):
-        return from_column(table, None, 0, placeholders)
+        return from_column(table, None, 0, placeholders, numeric)
     node, label = _find_columns(table, label_column)
-    return from_column(table, node, label, placeholders)
+    return from_column(table, node, label, placeholders, numeric)
 
 
-def from_column(table: Table, node: int | None, label: int, placeholders: list[str]) -> Labels:
+def _is_word(cell: str) -> bool:
+    return cell.strip()[:1].isalpha() and cell.strip().casefold() not in MISSING
+
+
+def from_column(table: Table, node: int | None, label: int, placeholders: list[str], numeric: bool) -> Labels:
     """Without a column of nodes, the labels are in the order of the rows."""
     source, names = table.source, as_text(table.names(label))
     nodes = as_column(np.arange(len(table), dtype=np.int32)) if node is None else table.names(node, required="node")
-    labels, classes = _number_classes(source, names, placeholders)
+    if numeric:
+        labels, classes = _number_values(source, _read_values(table, label, placeholders))
+    else:
+        labels, classes = _number_classes(source, names, placeholders)
+        _warn_of_doubtful_classes(table, labels, classes)
     _refuse_conflicts(table, nodes, labels)
-    _warn_of_doubtful_classes(table, labels, classes)
     description = table.describe(nodes=node, labels=label) + table.describe_unused(node, label)
     if not table.header and node is not None:
         description += f"; the first row is {shown(nodes[0].as_py(), names[0].as_py())}"
@@ -52,6 +62,7 @@ def from_column(table: Table, node: int | None, label: int, placeholders: list[s
         classes=classes,
         column=table.header[label] if table.header else None,
         is_numbered=node is None,
+        is_numeric=numeric,
         description=description,
     )
 
@@ -86,6 +97,21 @@ def _number_classes(source: Source, names: Any, placeholders: list[str]) -> tupl
     return labels, classes.to_pylist()
 
 
+def _read_values(table: Table, label: int, placeholders: list[str]) -> np.ndarray:
+    cells = as_text(table.columns[label]).fill_null("")
+    is_gap = pc.is_in(pc.utf8_lower(cells), pa.array(["", *MISSING, *map(str.lower, placeholders)]))
+    columns = [pc.if_else(is_gap, "0", cells) if i == label else other for i, other in enumerate(table.columns)]
+    values = read_numbers(dataclasses.replace(table, columns=columns), [label], "value", "Leave an unknown one empty")
+    return np.where(is_gap.to_numpy(), np.nan, values[:, 0])
+
+
+def _number_values(source: Source, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    distinct, places = np.unique(values, return_inverse=True)
+    if np.isnan(distinct[0]):
+        raise source.error("no node in it has a value")
+    return np.where(np.isnan(values), -1, places).astype(np.int32), list(map(repr, distinct.tolist()))
+
+
 def _refuse_conflicts(table: Table, nodes: Any, labels: np.ndarray) -> None:
     distinct, (ids,) = number_names([nodes])
     rows = np.flatnonzero(labels >= 0)
@@ -110,13 +136,22 @@ def _warn_of_doubtful_classes(table: Table, labels: np.ndarray, classes: list[st
         table.source.warn(cause, table.line(int(np.argmax(labels == number))))
 
 
-def _from_array(source: Source, array: Any, placeholders: list[str]) -> Labels:
-    if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype.kind not in "iu":
-        cause = f"it holds {array.dtype} of shape {array.shape}, but must hold an integer for each node, or -1 for none"
-        raise source.error(cause)
+def _from_array(source: Source, array: Any, placeholders: list[str], numeric: bool) -> Labels:
+    if not isinstance(array, np.ndarray) or array.ndim != 1 or not (numeric or array.dtype.kind in "iu"):
+        each = "a number for each node, or NaN" if numeric else "an integer for each node, or -1"
+        raise source.error(f"it holds {array.dtype} of shape {array.shape}, but must hold {each} for none")
     nodes, is_numbered = row_names(source, len(array))
-    labels, classes = _number_classes(source, as_text(as_column(array)), ["-1", *placeholders])
-    description = "an array, with -1 for no label"
+    if numeric:
+        labels, classes = _number_values(source, np.where(np.isin(array, np.array(placeholders, float)), np.nan, array))
+    else:
+        labels, classes = _number_classes(source, as_text(as_column(array)), ["-1", *placeholders])
+    description = f"an array, with {'NaN' if numeric else -1} for no label"
     return Labels(
-        source=source, nodes=[nodes], labels=labels, classes=classes, is_numbered=is_numbered, description=description
+        source=source,
+        nodes=[nodes],
+        labels=labels,
+        classes=classes,
+        is_numbered=is_numbered,
+        is_numeric=numeric,
+        description=description,
     )

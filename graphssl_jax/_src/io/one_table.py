@@ -39,6 +39,7 @@ def read_one_table(
     label_column: str | None,
     unlabeled: str | None,
     encoding: str,
+    numeric: bool,
 ) -> tuple[Features, Labels, Cells]:
     source = read_source(path)
     if read_matrix(source) is not None:
@@ -61,9 +62,12 @@ def read_one_table(
         raise source.error("it has no column of features", table.line(0))
     _refuse_short_rows(table, label, columns[-1])
     features = as_features(table, node, typed_columns(table, columns), table.describe(nodes=node))
-    labels = from_column(table, node, label, ["?", "nan", "NaN", *([] if unlabeled is None else [str(unlabeled)])])
+    labels = from_column(
+        table, node, label, ["?", "nan", "NaN", *([] if unlabeled is None else [str(unlabeled)])], numeric
+    )
     if (
         header is None
+        and not numeric
         and not table.header
         and len(table) > _MANY_ROWS
         and (labels.labels == labels.labels[0]).sum() == 1

@@ -34,6 +34,7 @@ class Labels(Part):
     labels: np.ndarray
     classes: list[str]
     column: str | None = None  # its name in the header
+    is_numeric: bool = False  # then the classes are numbers, as Python spells them
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,8 @@ import numpy as np
 import scipy.sparse
 
 from graphssl_jax._src.auto.dataset import Dataset
-from graphssl_jax._src.auto.result import Classification, set_columns
+from graphssl_jax._src.auto.regress import Regression
+from graphssl_jax._src.auto.result import Classification, further_columns, label_names
 from graphssl_jax._src.base import checks, frames
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.editing import subgraph
@@ -60,15 +61,29 @@ def write_labels(
         )
     labels, classes = np.asarray(result.labels), result.classes or None if classes is None else classes
     names = _as_names("nodes", nodes, len(labels))
-    class_names = np.array([*_as_names("classes", classes, result.probabilities.shape[1]), None], object)
-    columns = {"node": np.array(names, object), "label": class_names[labels], "confidence": result.confidence}
-    columns |= set_columns(result, class_names)
+    class_names = _as_names("classes", classes, result.probabilities.shape[1])
+    columns = {
+        "node": np.array(names, object),
+        "label": label_names(result, class_names),
+        "confidence": result.confidence,
+    }
+    columns |= further_columns(result, class_names)
     if dataset is not None and dataset._cells is not None:
         columns = _beside_cells(columns, dataset, format_of(path, LABEL_FORMATS) == ".parquet")
     write_table(path, columns, "{:.6g}".format)
 
 
-def _beside_cells(columns: dict[str, Any], dataset: Dataset, keeps_types: bool) -> dict[str, Any]:
+def write_values(path: Path, result: Regression, dataset: Dataset) -> None:
+    """As `write_labels`, with the columns `node`, `value` and `std`."""
+    columns = {"node": np.array(dataset.nodes, object), "value": result.values, "std": result.std}
+    if dataset._cells is not None:
+        columns = _beside_cells(columns, dataset, format_of(path, LABEL_FORMATS) == ".parquet", "value")
+    write_table(path, columns, "{:.15g}".format)
+
+
+def _beside_cells(
+    columns: dict[str, Any], dataset: Dataset, keeps_types: bool, answers: str = "label"
+) -> dict[str, Any]:
     places = {name: place for place, name in enumerate(dataset.nodes)}
     rows = [places[str(name)] for name in dataset._cells.nodes.to_pylist()]
     # Nodes that only the edges name come last.
@@ -82,9 +97,9 @@ def _beside_cells(columns: dict[str, Any], dataset: Dataset, keeps_types: bool) 
     for name in dataset._cells.features.column_names if keeps_types else ():
         if "string" not in str((column := dataset._cells.features[name]).type):
             typed[name] = column.to_pylist() + [None] * (len(rows) - len(column))
-    typed[dataset._cells.label_column] = columns["label"]
-    if dataset._cells.label_column == "label":
-        del typed["label"]
+    typed[dataset._cells.label_column] = columns[answers]
+    if dataset._cells.label_column == answers:
+        del typed[answers]
     return dict(zip(frames.distinct([*columns, *typed]), [*columns.values(), *typed.values()], strict=True))
 
 

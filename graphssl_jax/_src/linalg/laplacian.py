@@ -16,11 +16,11 @@ from graphssl_jax._src.graph.components import (
     component_argmax,
     component_roots,
     component_sums,
-    neighbor_or_own,
+    extreme_in_reach,
     reached_nodes,
 )
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_graph
-from graphssl_jax._src.graph.operators import degrees, row_reducer
+from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.linalg import rounds, solvers
 from graphssl_jax._src.linalg.calls import MIN_MILD_SHIFT, call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
@@ -185,20 +185,9 @@ def _solve_columns(
 
 def _first_of_closed_sets(graph: Graph, is_anchor: Array) -> Array:
     """Marks the first node of each set whose nodes all reach one another, and no other node, and no anchor."""
-    reduce = row_reducer(graph, lax.stop_gradient(graph.weights))
-
-    def extreme_in_reach(keys: Array, how: str) -> Array:
-        def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            # A key is a node that can be reached, so its own key can be too.
-            options = jnp.stack([state[0], reduce(state[0], neighbor_or_own, how), take(state[0], state[0])])
-            keys = jnp.where(state[0] < 0, -1, getattr(options, how)(axis=0))
-            return keys, any_true(keys != state[0])
-
-        return lax.while_loop(lambda state: state[1], spread, (keys, jnp.array(True)))[0]
-
     own = jnp.arange(graph.num_nodes, dtype=jnp.int32)
-    smallest = extreme_in_reach(jnp.where(is_anchor, -1, own), "min")
-    return (smallest == own) & (extreme_in_reach(smallest, "max") == own)
+    smallest = extreme_in_reach(graph, jnp.where(is_anchor, -1, own), "min")
+    return (smallest == own) & (extreme_in_reach(graph, smallest, "max") == own)
 
 
 @jax.custom_jvp

@@ -14,7 +14,7 @@ from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.graph.graph import Graph, require_graph, require_undirected
 from graphssl_jax._src.graph.operators import degrees, squared_gaps, sum_squared_gaps
-from graphssl_jax._src.propagation.spreading import as_alpha
+from graphssl_jax._src.propagation.targets import as_alpha
 
 
 def laplacian_loss(graph: Graph, values: ArrayLike, *, normalized: bool = False) -> Array:

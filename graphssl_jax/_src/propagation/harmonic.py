@@ -7,18 +7,19 @@ from jax import Array
 
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
-from graphssl_jax._src.graph.components import component_roots, reached_nodes
+from graphssl_jax._src.graph.components import reaching
 from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.hypergraph import Hypergraph, as_graph
 from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
 from graphssl_jax._src.linalg.laplacian import laplacian_solve, warn_if_missed
 from graphssl_jax._src.linalg.solvers import Solver
-from graphssl_jax._src.propagation.result import Propagation, from_solution
+from graphssl_jax._src.propagation.result import Propagation, from_solution, on_nodes
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 
 
 def harmonic(
-    graph: Graph,
+    graph: Graph | Hypergraph,
     targets: ArrayLike,
     *,
     mask: ArrayLike | None = None,
@@ -31,7 +32,8 @@ def harmonic(
     labels they are nearly constant: apply `class_mass_normalize`, or use `poisson`.
 
     Args:
-        graph: An undirected graph.
+        graph: Any graph, or a hypergraph. In a directed one, a row is the mean of the nodes that it points to, and is
+            zero if no path from it leads to a label.
         targets: `float[n, C]`: one-hot, soft, multi-label or real-valued.
         mask: `bool[n]`, the labelled rows. Left out, it is the non-zero rows, which must then be
             probabilities or multi-hot.
@@ -42,8 +44,10 @@ def harmonic(
     >>> gs.harmonic(path, gs.one_hot([0, -1, 1], 2)).scores[1].round(4).tolist()
     [0.25, 0.75]
     """
-    targets, mask, init = check_problem("harmonic", graph, targets, mask, solver, init, zeros_matter=True)
-    return warn_if_missed("harmonic", solve_harmonic(graph, solver, targets, mask, init), solver, graph)
+    targets, mask, init = check_problem(graph, targets, mask, solver, init, zeros_matter=True)
+    return warn_if_missed(
+        "harmonic", on_nodes(solve_harmonic, graph, solver, targets, mask, init), solver, as_graph(graph)
+    )
 
 
 def solve_harmonic(graph: Graph, solver: Solver, targets: Array, mask: Any = None, init: Any = None) -> Propagation:
@@ -54,6 +58,6 @@ def solve_harmonic(graph: Graph, solver: Solver, targets: Array, mask: Any = Non
 @program(brief=True)
 def _harmonic(graph: Graph, solver: Solver, targets: Array, mask: Array | None, init: Array | None) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
-    reached = reached_nodes(component_roots(graph), labelled)
+    reached = reaching(graph, labelled)
     fixed = {"mask": labelled | ~reached, "values": targets}
     return from_solution(laplacian_solve(graph, jnp.zeros_like(targets), **fixed, solver=solver, init=init), reached)

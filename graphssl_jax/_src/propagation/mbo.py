@@ -14,7 +14,7 @@ from graphssl_jax._src.base.numerics import any_true, safe_divide, without_deriv
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
 from graphssl_jax._src.graph.components import component_roots, component_sums
-from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.graph import Graph, require_undirected
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
@@ -85,7 +85,8 @@ def poisson_mbo(
     >>> gs.predict(gs.poisson_mbo(path, gs.one_hot([0, -1, -1, 1], 2), class_priors=[0.75, 0.25]).scores).tolist()
     [0, 0, 0, 1]
     """
-    targets, mask, _ = check_problem("poisson_mbo", graph, targets, mask, solver, None, zeros_matter=True)
+    require_undirected(graph, "poisson_mbo")
+    targets, mask, _ = check_problem(graph, targets, mask, solver, None, zeros_matter=True)
     if mask is not None and checks.is_concrete(mask):
         ignored = ~np.asarray(mask)[:, None]
         checks.require("targets", targets, lambda t: (t >= 0) | ignored, "a labelled row must be probabilities")

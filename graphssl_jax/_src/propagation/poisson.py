@@ -19,6 +19,7 @@ from graphssl_jax._src.graph.components import (
     reached_nodes,
 )
 from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.hypergraph import Hypergraph, as_graph
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.linalg.calls import call_on_graph
 from graphssl_jax._src.linalg.conjugate_gradient import DEFAULT_SOLVER
@@ -26,14 +27,15 @@ from graphssl_jax._src.linalg.laplacian import laplacian_solve, warn_if_missed
 from graphssl_jax._src.linalg.rounds import smallest_size
 from graphssl_jax._src.linalg.solve import map_values
 from graphssl_jax._src.linalg.solvers import Solver
-from graphssl_jax._src.propagation.result import Propagation, from_solution
+from graphssl_jax._src.propagation.pagerank import flow_graph
+from graphssl_jax._src.propagation.result import Propagation, from_solution, on_nodes
 from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 
 _OUTLIER = 2**10
 
 
 def poisson(
-    graph: Graph,
+    graph: Graph | Hypergraph,
     targets: ArrayLike,
     *,
     mask: ArrayLike | None = None,
@@ -47,7 +49,8 @@ def poisson(
     no source, and takes that label as its scores.
 
     Args:
-        graph: An undirected graph.
+        graph: Any graph, or a hypergraph. A directed one's edges are weighted by a walk's flow along them, as in
+            `label_spreading`, and then lose their direction.
         targets: `float[n, C]`.
         mask: `bool[n]`, the labelled rows. Left out, it is the non-zero rows, which must then be
             probabilities or multi-hot.
@@ -58,8 +61,11 @@ def poisson(
     >>> gs.predict(gs.poisson(path, gs.one_hot([0, -1, -1, 1], 2)).scores).tolist()
     [0, 0, 1, 1]
     """
-    targets, mask, init = check_problem("poisson", graph, targets, mask, solver, init, zeros_matter=True)
-    return warn_if_missed("poisson", solve_poisson(graph, solver, targets, mask, init), solver, graph)
+    targets, mask, init = check_problem(graph, targets, mask, solver, init, zeros_matter=True)
+    graph = flow_graph(graph)[0] if isinstance(graph, Graph) and graph.directed else graph
+    return warn_if_missed(
+        "poisson", on_nodes(solve_poisson, graph, solver, targets, mask, init), solver, as_graph(graph)
+    )
 
 
 def solve_poisson(graph: Graph, solver: Solver, targets: Array, mask: Any = None, init: Any = None) -> Propagation:

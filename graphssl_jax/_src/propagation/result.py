@@ -1,5 +1,7 @@
 """What every propagation returns."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,8 +10,11 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
+from graphssl_jax._src.base.sizes import on_host, to_device
 from graphssl_jax._src.base.stored import public
-from graphssl_jax._src.linalg.solvers import Solution
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.hypergraph import Hypergraph, with_set_rows
+from graphssl_jax._src.linalg.solvers import Solution, Solver
 
 # Not None, which JAX puts in fields when it rebuilds a pytree.
 _FROM_SCORES: Any = ...
@@ -63,3 +68,20 @@ def _defaults(scores: Array) -> dict[str, Array]:
 def from_solution(solution: Solution, reached: Array) -> Propagation:
     report = solution.converged, solution.num_steps, solution.residual, solution.trajectory
     return Propagation(solution.value, reached, *report)
+
+
+def first_rows(result: Propagation, count: int) -> Propagation:
+    if len(result.scores) == count:
+        return result
+    trajectory = None if result.trajectory is None else result.trajectory[:, :count]
+    scores, reached = (to_device(on_host(rows)[:count]) for rows in (result.scores, result.reached))
+    return dataclasses.replace(result, scores=scores, reached=reached, trajectory=trajectory)
+
+
+def on_nodes(
+    solve: Callable[..., Propagation], graph: Graph | Hypergraph, solver: Solver, *by_node: Any
+) -> Propagation:
+    """Returns `solve(graph, solver, *by_node)`. A hypergraph's sets take part as unlabelled nodes."""
+    if not isinstance(graph, Hypergraph):
+        return solve(graph, solver, *by_node)
+    return first_rows(solve(graph.star, solver, *with_set_rows(graph, by_node)), graph.num_nodes)

@@ -8,7 +8,8 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.sizes import is_eager, to_device
-from graphssl_jax._src.graph.graph import Graph, require_undirected
+from graphssl_jax._src.graph.graph import Graph, require_graph
+from graphssl_jax._src.graph.hypergraph import Hypergraph, as_graph
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.solvers import Solver
 from graphssl_jax._src.propagation.scores import refuse_whole_result
@@ -28,8 +29,7 @@ def one_hot(labels: ArrayLike, num_classes: int) -> Array:
 
 
 def check_problem(
-    method: str,
-    graph: Graph,
+    graph: Graph | Hypergraph,
     targets: ArrayLike,
     mask: ArrayLike | None,
     solver: Solver,
@@ -38,9 +38,9 @@ def check_problem(
     zeros_matter: bool,
 ) -> tuple[Array, Array | None, Array | None]:
     """Returns checked targets, mask and init. `zeros_matter` if a label of zero differs from none."""
-    require_undirected(graph, method)
-    solvers.as_solver(solver, graph.num_nodes)
-    advice = _shape_advice(graph, checks.as_array(targets))
+    require_graph(whole := as_graph(graph))
+    solvers.as_solver(solver, whole.num_nodes)
+    advice = _shape_advice(whole, checks.as_array(targets))
     targets = checks.as_float("targets", targets, (graph.num_nodes, None), advice)
     checks.as_size("the number of columns in targets", targets.shape[1])
     if mask is None:
@@ -83,3 +83,9 @@ def labelled_rows(graph: Graph, targets: Array, mask: Array | None) -> tuple[Arr
     kept = graph.node_mask if mask is None else mask & graph.node_mask
     targets = jnp.where(kept[:, None], targets, 0).astype(jnp.result_type(targets, graph.weights))
     return targets, (targets != 0).any(axis=1) if mask is None else kept
+
+
+def as_alpha(alpha: float | Array) -> Array:
+    alpha = checks.as_float("alpha", alpha, (), "one number; sweep several with jax.vmap")
+    checks.require("alpha", alpha, lambda a: (a >= 0) & (a < 1), "it must be at least 0 and below 1")
+    return alpha

@@ -1,6 +1,7 @@
 """Which nodes to label next."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +12,14 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, real_weights, require_undirected
-from graphssl_jax._src.graph.operators import normalized_adjacency
+from graphssl_jax._src.graph.operators import degrees, normalized_adjacency
 from graphssl_jax._src.linalg import solvers
 from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
-from graphssl_jax._src.linalg.solve import solve_columns
+from graphssl_jax._src.linalg.solve import map_values, solve_columns
 from graphssl_jax._src.linalg.solvers import Solution
 from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
-from graphssl_jax._src.propagation.spreading import as_alpha
+from graphssl_jax._src.propagation.targets import as_alpha
+from graphssl_jax._src.uncertainty.variance import sampled_variance
 
 _MIN_CANDIDATES = 512
 # The columns in one solve.
@@ -74,8 +76,8 @@ def select_by_variance(
     values on the labelled nodes. Each pick maximises (Σᵢ Kᵢₖ)² / Kₖₖ, and K is then conditioned on it too,
     so a batch spreads out. Label values play no part, so it can choose the very first labels.
 
-    The sums run over all nodes, but the picks come from m random candidates. That takes sparse solves for
-    m columns, 32 at a time, and O(n + E + m²) memory.
+    The sums run over all nodes, but the picks come from m candidates, drawn by that merit with K's diagonal as in
+    `posterior_variance`. That takes sparse solves for m columns, 32 at a time, and O(n + E + m²) memory.
 
     Args:
         key: A PRNG key, for the candidates.
@@ -112,8 +114,21 @@ def _select_by_variance(
     key: Array, graph: Graph, free: Array, alpha: Array, count: int, size: int
 ) -> tuple[Array, Solution]:
     graph, alpha = lax.stop_gradient((graph, alpha))
-    _, candidates = lax.top_k(jnp.where(free, jax.random.uniform(key, free.shape), -1), size)
-    solution = _covariances(graph, free, alpha, candidates)
+    smooth, pull = normalized_adjacency(graph), jnp.where(free, alpha, 0).astype(graph.weights.dtype)[:, None]
+
+    def times_covariance(x: Array) -> Solution:
+        # Every iterate is zero on the labelled rows, so their columns need no mask.
+        return solve_columns(
+            lambda z: z - pull * (smooth @ z),
+            jnp.where(free[:, None], x, 0).astype(pull.dtype),
+            _SOLVER,
+            lambda r: r,
+            None,
+        )
+
+    odds = _log_odds(key, graph, alpha, times_covariance) if size < len(free) else 0.0
+    _, candidates = lax.top_k(jnp.where(free, odds, -jnp.inf), size)
+    solution = _covariances(graph, times_covariance, candidates)
 
     def pick(state: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], Array]:
         covariance, sums, available = state
@@ -131,15 +146,28 @@ def _select_by_variance(
     return lax.scan(pick, (covariance, sums, free[candidates]), length=count)[1], solution
 
 
-def _covariances(graph: Graph, free: Array, alpha: Array, candidates: Array) -> Solution:
+def _log_odds(key: Array, graph: Graph, alpha: Array, times_covariance: Callable[[Array], Solution]) -> Array:
+    """Returns each node's log merit as a first pick, plus the noise that makes the largest a draw by merit."""
+    degree, (field_key, draw_key) = degrees(graph), jax.random.split(key)
+    volume = jnp.where(degree > 0, degree, 1)
+    root = jnp.sqrt(volume)[:, None]
+
+    # K = D^½ (αL + (1 - α)D)⁻¹ D^½.
+    def solve(b: Array) -> Solution:
+        return map_values(lambda x: x / root, times_covariance(b / root))
+
+    variances = volume * sampled_variance(
+        field_key, graph.with_weights(alpha * graph.weights), volume - alpha * degree, solve
+    )
+    merits = times_covariance(jnp.ones_like(root)).value[:, 0] ** 2 / variances
+    return jnp.nan_to_num(jnp.log(merits)) + jax.random.gumbel(draw_key, merits.shape)
+
+
+def _covariances(graph: Graph, times_covariance: Callable[[Array], Solution], candidates: Array) -> Solution:
     """Solves for K among the candidates, `[m, m]`, and for their columns' sums over all nodes, `[m]`."""
-    smooth = normalized_adjacency(graph)
-    pull = jnp.where(free, alpha, 0).astype(graph.weights.dtype)[:, None]
 
     def solve_block(nodes: Array) -> Solution:
-        units = (free[:, None] & (jnp.arange(len(free))[:, None] == nodes)).astype(pull.dtype)
-        # Every iterate is zero on the labelled rows, so their columns need no mask.
-        block = solve_columns(lambda x: x - pull * (smooth @ x), units, _SOLVER, lambda x: x, None)
+        block = times_covariance(jnp.arange(graph.num_nodes)[:, None] == nodes)
         return dataclasses.replace(block, value=(block.value[candidates].T, block.value.sum(axis=0)))
 
     size = len(candidates)

@@ -1,0 +1,88 @@
+"""Which of the given labels are wrong."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from graphssl_jax._src.auto.held_out import MIN_HELD_OUT
+from graphssl_jax._src.auto.inputs import as_inputs
+from graphssl_jax._src.auto.problem import Problem, as_problem
+from graphssl_jax._src.auto.stack import stacked
+from graphssl_jax._src.auto.stand_ins import without_padding, without_stand_ins
+from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.progress import bars_shown
+from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.uncertainty.blending import softmax
+
+_MAX_FITTED = 20_000
+
+
+def suspect_labels(
+    key: Array,
+    labels: ArrayLike,
+    *,
+    graph: Graph | None = None,
+    features: Any = None,
+    has_features: ArrayLike | None = None,
+    progress: bool = True,
+) -> Array:
+    """Returns `float[n]`, the chance that each given label is wrong. Cannot be traced.
+
+    The stack of `classify`, whose arguments it takes, predicts each labelled node from all the others. The share of the
+    labels that have slipped to a random class is then fitted. An unlabelled node, and a class's only label, get zero.
+
+    >>> x, labels = jnp.arange(40.0)[:, None], (jnp.arange(40) // 20).at[3].set(1)
+    >>> int(gs.suspect_labels(jax.random.key(0), labels, features=x).argmax())
+    3
+    """
+    with bars_shown(progress):
+        return to_device(second_opinions(key, labels, graph, features, has_features)[0])
+
+
+def second_opinions(
+    key: Array, labels: Any, graph: Graph | None, features: Any, has_features: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    checks.require_key(key)
+    given = as_inputs(labels, None, features)
+    return suspicions(key, as_problem(given.labels, graph, given.features, None, "suspect_labels"), has_features)
+
+
+def suspicions(key: Array, whole: Problem, has_features: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the chance that each label is wrong, and each node's likeliest class apart from its own label."""
+    problem, rows = without_padding(*without_stand_ins(whole, has_features)[:2])
+    rows = np.arange(len(whole.labels)) if rows is None else rows
+    nodes = np.flatnonzero(problem.can_hold_out())
+    if len(nodes) < MIN_HELD_OUT:
+        raise ValueError(
+            f"Labels can be checked against each other only if at least {MIN_HELD_OUT} share their class with "
+            f"another, but {len(nodes)} do."
+        )
+    shares = stacked(key, problem, {}).scores
+    chances, likeliest = np.zeros(len(whole.labels), np.float32), whole.labels.copy()
+    likeliest[rows] = shares.argmax(axis=1)
+    if (present := problem.class_counts() > 0).sum() > 1:
+        places = np.cumsum(present) - 1
+        chances[rows[nodes]] = _chances_of_slips(
+            np.log(shares[nodes][:, present] + 1e-9), places[problem.labels[nodes]]
+        )
+    return chances, likeliest
+
+
+def _chances_of_slips(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Fits a model in which the true class follows the sharpened logits, and some labels then slip to any other."""
+    import scipy.optimize
+
+    def explanations(unknowns: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        sharpness, rate = unknowns
+        own = np.take_along_axis(softmax(sharpness * logits[rows].astype(float)), labels[rows, None], axis=1)[:, 0]
+        return (1 - rate) * own, rate * (1 - own) / (logits.shape[1] - 1)
+
+    def loss(unknowns: np.ndarray) -> float:
+        return -np.log(sum(explanations(unknowns, slice(None, None, -(-len(labels) // _MAX_FITTED))))).sum()
+
+    found = scipy.optimize.minimize(loss, [1.5, 0.1], bounds=[(0.5, 4), (0.005, 0.4)]).x
+    right, slipped = explanations(found, slice(None))
+    return slipped / (right + slipped)
