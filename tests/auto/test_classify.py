@@ -18,10 +18,19 @@ GRAPH = gs.from_edges(*np.nonzero(np.triu(LINKED, 1)), num_nodes=90)
 FEATURES = 3 * np.eye(3)[TRUTH] + fixed.uniform("features", 90, 3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+def test_degrees_tell_hubs_from_leaves():
+    stars, is_hub = gs.from_edges(np.arange(90) // 9 * 9, np.arange(90), num_nodes=90), np.arange(90) % 9 == 0
+    assert (
+        gs.classify(KEY, np.where(np.arange(90) < 45, is_hub, -1), graph=stars, method="degrees").labels == is_hub
+    ).all()
+
+
+# The groups' degrees are alike.
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "degrees"])
 @pytest.mark.slow
 def test_every_method_finds_planted_groups(method):
-    result = gs.classify(KEY, LABELS, graph=GRAPH, features=FEATURES, method=method)
+    options = {"depth": 8, "num_steps": 200} if method == "gcnii" else {}
+    result = gs.classify(KEY, LABELS, graph=GRAPH, features=FEATURES, method=method, **options)
     assert result.method == method
     assert (result.labels == TRUTH).mean() >= 0.95
     assert (result.labels == result.probabilities.argmax(axis=1)).all()

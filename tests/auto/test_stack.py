@@ -200,8 +200,9 @@ def test_benchmarks(data_folder, monkeypatch, name, metric, floor):
 @pytest.mark.slow
 def test_two_labels_a_class_on_the_digits():
     x, truth = load_digits(return_X_y=True)
-    labels = np.where(np.arange(len(x)) < 20, truth, -1)
-    ours, poisson = (
-        (gs.classify(KEY, labels, features=x, method=m).labels == truth).mean() for m in ("auto", "poisson")
+    data = gs.Dataset(features=x, labels=truth)
+    scores = gs.evaluate(
+        KEY, data, ["auto", "poisson"], splits=gs.datasets.splits_per_class(KEY, truth, 2, num_splits=8)
     )
+    ours, poisson = (runs["accuracy"].mean() for runs in scores.scores.values())
     assert ours > poisson - 0.01

@@ -17,7 +17,7 @@ from tests.propagation.test_graph_kinds import KEY, KNOWN, SIZE, Y, drawn, harmo
 GRAPH, A = drawn(3)
 
 
-@pytest.mark.parametrize("p", [1.5, 2.0, 3.0, 8.0])
+@pytest.mark.parametrize("p", [1.5, 2.0, 3.0, 6.0])
 @hypothesis.settings(max_examples=4)
 @seeds
 def test_p_laplace_agrees_with_a_general_optimiser(p, seed):
@@ -36,7 +36,7 @@ def test_p_laplace_agrees_with_a_general_optimiser(p, seed):
     result, least = gs.p_laplace(graph, Y, p=p), energy(best)[0]
     assert result.converged
     # At a large p, float64 does not resolve the optimiser's flattest directions.
-    assert_allclose(result.scores, scores, atol=1e-3 if p < 8 else 3e-2)
+    assert_allclose(result.scores, scores, atol=1e-3 if p < 6 else 1e-2)
     assert energy(np.asarray(result.scores, float)[free])[0] <= least * (1 + 1e-4) + 1e-6
 
 

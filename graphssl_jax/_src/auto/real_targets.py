@@ -14,11 +14,11 @@ from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.linalg.laplacian import laplacian_solve
 
 # The share of a residual that is lost at each hop.
-_DECAYS = {"far": 0.03, "near": 0.5}
+_DECAYS = {"far": 0.0, "near": 0.2}
 _SOLVER = ConjugateGradient(tol=1e-4)
 # As many labels as this speak for the default weights.
 _PULL = 3.0
-_NUM_FOLDS, _MAX_ENTRIES = 5, 2**18
+_NUM_FOLDS, _MAX_ENTRIES, _LEADING = 5, 2**18, 8
 
 
 class Fitted(NamedTuple):
@@ -36,18 +36,28 @@ def fit_targets(views: Views, targets: np.ndarray, is_judge: np.ndarray) -> Fitt
     """Takes centred `float32[n, C]`. It trains on the problem's labelled rows, and weighs on those of the judges."""
     known, judges = views.problem.labels >= 0, np.random.default_rng(0).permutation(np.flatnonzero(is_judge))
     judges = judges[: max(_MAX_ENTRIES // targets.shape[1], 1024)]
-    makers, trends = _trends(views), {}
+    makers, trends, width = _trends(views), {}, targets.shape[1]
     with progress_bar("Trying candidates", len(makers) + len(_DECAYS)) as show, bars_shown(False):
         for name, (model, features) in makers.items():
             trends[name] = np.asarray(model(features(), targets, mask=known, centered=True))
             show(len(trends))
+        # It bends towards each known value as an interpolation does, so its residuals would count twice.
+        parts = {"structure": trends.pop("structure")} if views.has_graph else {}
         weights = _blend(trends, targets, judges, {"features": 1.0})[0]
-        trend = _combined(weights, trends, targets)
-        parts = {"trend": trend}
-        for name, decay in _DECAYS.items():
-            spread = _interpolated(views, np.column_stack([targets, targets - trend, known]).astype(np.float32), decay)
-            parts[f"{name}_values"], parts[f"{name}_residuals"] = np.hsplit(spread[:, :-1], 2)
-            show(len(trends) + len(parts) // 2)
+        parts["trend"] = trend = _combined(weights, trends, targets)
+        x = np.hstack(
+            [part[:, :_LEADING] for part in ([views.x, views.hops[0]] if views.has_features else [targets[:, :0]])]
+        )
+        for done, (name, decay) in enumerate(_DECAYS.items(), start=len(makers) + 1):
+            columns = np.column_stack([targets, targets - trend, x, known]).astype(np.float32)
+            values, residuals, around, reach = np.hsplit(_interpolated(views, columns, decay), [width, 2 * width, -1])
+            parts[f"{name}_values"], parts[f"{name}_residuals"] = values, residuals
+            if x.size:
+                # Where a node's features differ from those around it, so does its value. Slow trends cancel in that.
+                parts[f"{name}_contrasts"] = values + np.asarray(
+                    ridge(x - around, targets - values, mask=known, centered=True)
+                )
+            show(done)
     final, errors = _blend(parts, targets, judges, {"trend": 1.0})
     plain = {name: trend for name, trend in trends.items() if name in ("features", "curved_features")}
     shares = {name: final["trend"] * weight for name, weight in weights.items()} | final
@@ -56,7 +66,7 @@ def fit_targets(views: Views, targets: np.ndarray, is_judge: np.ndarray) -> Fitt
         _combined(final, parts, targets),
         errors,
         judges,
-        spread[:, -1],
+        reach[:, 0],
         shares,
         _blend(plain, targets, judges, {"features": 1.0})[1],
     )

@@ -17,7 +17,9 @@ from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.uncertainty.blending import softmax
 
-_MAX_FITTED = 20_000
+_SHARPNESSES, _NUM_STEPS, _MAX_ENTRIES = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0), 30, 2**18
+# Labels of each class that speak for slips which favour no class.
+_EVENNESS = 100
 
 
 def suspect_labels(
@@ -31,8 +33,8 @@ def suspect_labels(
 ) -> Array:
     """Returns `float[n]`, the chance that each given label is wrong. Cannot be traced.
 
-    The stack of `classify`, whose arguments it takes, predicts each labelled node from all the others. The share of the
-    labels that have slipped to a random class is then fitted. An unlabelled node, and a class's only label, get zero.
+    The stack of `classify`, whose arguments it takes, predicts each labelled node from all the others. How often each
+    class slips to each other is then fitted. An unlabelled node, and a class's only label, get zero.
 
     >>> x, labels = jnp.arange(40.0)[:, None], (jnp.arange(40) // 20).at[3].set(1)
     >>> int(gs.suspect_labels(jax.random.key(0), labels, features=x).argmax())
@@ -72,17 +74,22 @@ def suspicions(key: Array, whole: Problem, has_features: Any) -> tuple[np.ndarra
 
 
 def _chances_of_slips(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Fits a model in which the true class follows the sharpened logits, and some labels then slip to any other."""
-    import scipy.optimize
+    """Fits a model in which the true class follows the sharpened logits, and some labels then slip to another."""
+    some = slice(None, None, -(-logits.size // _MAX_ENTRIES))
+    fits = {power: _confusion(softmax(power * logits[some]), labels[some]) for power in _SHARPNESSES}
+    power = max(fits, key=lambda power: fits[power][1])
+    joint = softmax(power * logits) * fits[power][0].T[labels]
+    return 1 - joint[np.arange(len(labels)), labels] / joint.sum(axis=1)
 
-    def explanations(unknowns: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        sharpness, rate = unknowns
-        own = np.take_along_axis(softmax(sharpness * logits[rows].astype(float)), labels[rows, None], axis=1)[:, 0]
-        return (1 - rate) * own, rate * (1 - own) / (logits.shape[1] - 1)
 
-    def loss(unknowns: np.ndarray) -> float:
-        return -np.log(sum(explanations(unknowns, slice(None, None, -(-len(labels) // _MAX_FITTED))))).sum()
-
-    found = scipy.optimize.minimize(loss, [1.5, 0.1], bounds=[(0.5, 4), (0.005, 0.4)]).x
-    right, slipped = explanations(found, slice(None))
-    return slipped / (right + slipped)
+def _confusion(shares: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
+    """Returns the chance of each `[true class, label]` and its log-likelihood, by expectation-maximisation."""
+    count, rate = shares.shape[1], 0.1
+    same, given, counts = np.eye(count), np.eye(count)[labels], np.zeros((count, count))
+    for _ in range(_NUM_STEPS):
+        even = (1 - rate) * same + rate * (1 - same) / (count - 1)
+        table = (counts + _EVENNESS * even) / (counts.sum(axis=1, keepdims=True) + _EVENNESS)
+        joint = shares * table.T[labels]
+        counts = (joint / joint.sum(axis=1, keepdims=True)).T @ given
+        rate = np.clip(1 - np.trace(counts) / len(labels), 0.005, 0.4)
+    return table, np.log(joint.sum(axis=1)).sum() - _EVENNESS * (even * np.log(even / table)).sum()
