@@ -37,22 +37,16 @@ def thorough() -> None:
         )
 
 
-def _our_step(depth: int) -> tuple[float, Callable[[], Any]]:
-    """Returns the time to compile a training step on minesweeper, and the step."""
+def _our_steps(depth: int, count: int) -> Callable[[], Any]:
     data, model = graph_problem("minesweeper"), linen.DeepGNN(2, depth=depth, norm="batch")
     x, labels = jax.device_put((data.features, keep_only(data.labels, data.splits[0].train)))
-    params, adam = jax.jit(model.init)(KEY, data.graph, x), optax.adam(0.01)
 
-    def step(params: Any, state: Any, key: Any, graph: gs.Graph, x: Any) -> Any:
-        def loss(params: Any) -> Any:
-            return gs.masked_cross_entropy(model.apply(params, graph, x, train=True, rngs={"dropout": key}), labels)
+    def loss(graph: gs.Graph, x: Any, params: Any, model_state: None, key: Any, batch: None) -> Any:
+        return gs.masked_cross_entropy(model.apply(params, graph, x, train=True, rngs={"dropout": key}), labels)
 
-        updates, state = adam.update(jax.grad(loss)(params), state)
-        return optax.apply_updates(params, updates), state
-
-    arguments = params, adam.init(params), KEY, data.graph, x
-    seconds, compiled = timed(lambda: jax.jit(step).lower(*arguments).compile())
-    return seconds, lambda: compiled(*arguments)
+    step = gs.optax_step(jax.tree_util.Partial(loss, data.graph, x), optax.adam(0.01))
+    state = step.init(jax.jit(model.init)(KEY, data.graph, x))
+    return lambda: gs.fit(KEY, step, state, num_steps=count, chunk_size=count).params
 
 
 def _peer_step(as_csr: bool) -> Callable[[], None]:
@@ -86,10 +80,20 @@ def _peer_step(as_csr: bool) -> Callable[[], None]:
 
 
 def speed() -> None:
-    shallow, deep = np.min([[_our_step(depth)[0] for depth in (2, 12)] for _ in range(2)], axis=0)
+    """On minesweeper. Each call of a program pays for fresh memory, which `fit` spreads over a chunk of steps."""
+
+    def compiling(depth: int) -> float:
+        run = _our_steps(depth, 1)
+        return timed(run)[0] - timed(run)[0]
+
+    shallow, deep = np.min([[compiling(depth) for depth in (2, 12)] for _ in range(2)], axis=0)
     report("compiling 2 / 12 layers", f"{shallow:.1f} / {deep:.1f} s", f"{deep / shallow:.2f} times as long")
-    ours, *theirs = race(_our_step(12)[1], _peer_step(False), _peer_step(True), rounds=8)
-    report_race("a step of 12 layers of 64", ours, "PyG", min(theirs))
+    for count in 20, 1:
+        peers = (
+            lambda step=step, count=count: [step() for _ in range(count)] for step in map(_peer_step, (False, True))
+        )
+        ours, *theirs = np.divide(race(_our_steps(12, count), *peers, rounds=2 if count > 1 else 8), count)
+        report_race(f"a step of 12 layers of 64, {count} in a call", ours, "PyG", min(theirs))
 
 
 class Implicit(nn.Module):
