@@ -1,10 +1,9 @@
-"""Checks and times the library on JAX's default device, and prints one table. It needs no data and no extra."""
+"""Checks and times the library on JAX's default device. It needs no data and no extra."""
 
 import functools
 import importlib.util
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -14,73 +13,14 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 import scipy.spatial
-from common import main, report, timed
+from common import main, race, report, report_race, timed
 
 import graphssl_jax as gs
 from graphssl_jax._src.base import tuning
+from graphssl_jax._src.cli.check import ALPHA, check, clusters, relative_error, spreading_system
 
 KEY = jax.random.key(0)
-ALPHA = 0.99
 NUM_POINTS = 100_000 if jax.default_backend() == "cpu" else 1_000_000
-failed: list[str] = []
-
-
-def clusters(count: int) -> tuple[np.ndarray, jax.Array]:
-    """Returns ten overlapping classes on an eight-dimensional subspace of 64, and targets for 100 of the points."""
-    rng, classes = np.random.default_rng(0), np.arange(count) % 10
-    latent = 1.5 * rng.standard_normal((10, 8))[classes] + rng.standard_normal((count, 8))
-    points = np.float32(latent) @ rng.standard_normal((8, 64), np.float32)
-    return points, gs.one_hot(np.where(np.arange(count) < 100, classes, -1), 10)
-
-
-def spreading_system(graph: gs.Graph) -> Any:
-    """Returns I - αS in float64."""
-    matrix = gs.to_scipy(graph).astype(float)
-    scale = scipy.sparse.diags_array(matrix.sum(axis=1) ** -0.5)
-    return scipy.sparse.csr_array(scipy.sparse.eye_array(graph.num_nodes) - ALPHA * scale @ matrix @ scale)
-
-
-def relative_error(found: Any, expected: Any) -> float:
-    return float(np.linalg.norm(np.asarray(found) - expected) / np.linalg.norm(expected))
-
-
-def errors() -> Iterator[tuple[str, float, float]]:
-    """Yields each check's name, its error against SciPy in float64, and the error that it allows."""
-    x, targets = clusters(10_000)
-    true_distances, true_indices = (part[:, 1:] for part in scipy.spatial.KDTree(x).query(x, 11))
-    yield "exact neighbours' distances", relative_error(gs.nearest_neighbors(x, k=10).distances, true_distances), 1e-5
-    found = np.asarray(gs.approximate_neighbors(KEY, x, k=10).indices)
-    yield "approximate neighbours missed", 1 - (found[:, :, None] == true_indices[:, None]).any(axis=1).mean(), 0.1
-
-    graph, y = gs.knn_graph(x, neighbors=true_indices), np.asarray(targets, float)
-    matrix = gs.to_scipy(graph).astype(float)
-    yield "product", relative_error(gs.adjacency(graph) @ x, matrix @ x), 1e-5
-
-    def solve(system: Any, b: np.ndarray) -> np.ndarray:
-        return np.stack([scipy.sparse.linalg.cg(system, column, rtol=1e-11)[0] for column in b.T], axis=1)
-
-    system = spreading_system(graph)
-    spread = solve(system, (1 - ALPHA) * y)
-    yield "spreading", relative_error(gs.label_spreading(graph, targets, alpha=ALPHA).scores, spread), 1e-3
-    laplacian = scipy.sparse.csr_array(scipy.sparse.csgraph.laplacian(matrix))
-    harmonic = solve(laplacian[100:, 100:], matrix[100:] @ y)
-    yield "harmonic", relative_error(gs.harmonic(graph, targets).scores[100:], harmonic), 1e-3
-    potential = solve(laplacian, y - y.any(axis=1, keepdims=True) / 10)
-    potential -= np.average(potential, axis=0, weights=matrix.sum(axis=1))
-    yield "Poisson", relative_error(gs.poisson(graph, targets).scores, potential), 1e-3
-    gradient = jax.grad(lambda y: (gs.label_spreading(graph, y, alpha=ALPHA, mask=graph.node_mask).scores ** 2).sum())
-    yield "gradient of a solve", relative_error(gradient(targets), solve(system, 2 * (1 - ALPHA) * spread)), 1e-3
-
-    steps = np.asarray(gs.random_walks(KEY, graph, np.zeros(100_000, int), length=2))[:, 1]
-    shares = matrix[[0]].toarray()[0] / matrix[[0]].sum()
-    yield "a walk's first step", relative_error(np.bincount(steps, minlength=len(x)) / len(steps), shares), 0.03
-
-
-def checks() -> None:
-    for name, error, limit in errors():
-        passed = error <= limit
-        report(name, f"error {error:.1e}", f"{'passed' if passed else 'FAILED'}, limit {limit:g}")
-        failed.extend([] if passed else [name])
 
 
 def report_speed(name: str, work: Callable[[], Any]) -> Any:
@@ -161,8 +101,23 @@ def peers() -> None:
         # Reading a number waits for any library's device.
         seconds = min(timed(lambda run=run: float(run().sum()))[0] for _ in range(2))
         report(f"spreading on {len(y):,} nodes, {name}", f"{seconds:.3g} s", f"residual {residual:.1e}")
+    if jax.default_backend() != "tpu" and importlib.util.find_spec("torch"):
+        exact_search(points[: NUM_POINTS // 5])
+
+
+def exact_search(points: np.ndarray) -> None:
+    import torch
+
+    ours, theirs = jnp.asarray(points), torch.from_numpy(points).to("cpu" if jax.default_backend() == "cpu" else "cuda")
+
+    def blocked() -> float:
+        return float(
+            sum(torch.cdist(block, theirs).topk(11, largest=False).values.sum() for block in theirs.split(4096))
+        )
+
+    seconds = race(lambda: gs.nearest_neighbors(ours, k=10), blocked, rounds=2)
+    report_race(f"exact 10-NN of {len(points):,}", seconds[0], "torch.cdist and topk", seconds[1])
 
 
 if __name__ == "__main__":
-    main(checks, speeds, peers, header=("work", "result", "note"))
-    sys.exit(f"Failed: {', '.join(failed)}." if failed else 0)
+    main(check, speeds, peers)

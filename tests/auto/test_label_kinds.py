@@ -70,3 +70,13 @@ def test_without_a_row_of_gaps_the_empty_rows_are_unlabelled():
 def test_bad_rows(labels, options, message):
     with pytest.raises(ValueError, match=message):
         gs.classify(KEY, labels, features=X, **options)
+
+
+def test_labels_that_nothing_can_check_do_not_hide_the_slips():
+    ring = np.arange(54)
+    ends = [np.where(ring < 40, (ring + gap) % 40, 40 + (ring - 40 + gap) % 14) for gap in (1, 2, 3)]
+    graph, slips = gs.from_edges(np.tile(ring, 3), np.concatenate(ends), num_nodes=60), [3, 11, 19, 27, 45]
+    chances = np.asarray(
+        gs.suspect_labels(KEY, np.append((ring >= 40) ^ np.isin(ring, slips), [1, 0, 2, 2, 0, 3]), graph=graph)
+    )
+    assert np.flatnonzero(chances > 0.5).tolist() == slips

@@ -84,3 +84,7 @@ def test_the_estimator_passes_scikit_learns_checks_and_predicts_new_points():
     check_estimator(GraphRegressor(), on_skip=None)
     model = GraphRegressor().fit(PLACES[:400], np.where(KNOWN, FIELD, np.nan)[:400])
     assert model.score(PLACES[400:], np.where(KNOWN, FIELD, np.nan)[400:]) > 0.9
+
+
+def test_a_feature_far_from_zero_is_kept():
+    assert regressed(LINEAR, features=X * [100, 1, 1, 1] + [1.7e9, 0, 0, 0])[1] > 0.9

@@ -206,3 +206,18 @@ def test_two_labels_a_class_on_the_digits():
     )
     ours, poisson = (runs["accuracy"].mean() for runs in scores.scores.values())
     assert ours > poisson - 0.01
+
+
+def test_a_useless_graph_does_not_hide_a_threshold_in_the_features():
+    rng = np.random.default_rng(0)
+    x, graph = rng.normal(size=(600, 20)), gs.from_edges(*rng.integers(600, size=(2, 1500)), num_nodes=600)
+    truth = (abs(x[:, 0]) > 0.67).astype(int)
+    result = gs.classify(KEY, np.where(np.arange(600) < 190, truth, -1), graph=graph, features=x)
+    assert (result.labels == truth).mean() > 0.95 and "did not clearly help" in str(result)
+
+
+def test_priors_keep_a_class_whose_only_label_cannot_be_held_out():
+    truth = np.arange(300) % 3
+    x = 6 * np.eye(3)[truth] + np.random.default_rng(0).normal(size=(300, 3))
+    labels = np.where(np.arange(300) < np.array([60, 60, 3])[truth], truth, -1)
+    assert (gs.classify(KEY, labels, features=x, method="poisson", class_priors="uniform").labels == 2).sum() > 50

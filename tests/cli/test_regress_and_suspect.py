@@ -46,3 +46,10 @@ def test_suspect_lists_a_planted_slip_first_and_classify_overrules_it():
     assert pd.read_csv("s.csv").iloc[0][["node", "label", "suggestion"]].tolist() == [9, "dog", "cat"]
     assert main(["classify", "--edges", "e.csv", "--labels", "l.csv", "--overrule", "--out", "o.csv"]) == 0
     assert pd.read_csv("o.csv").iloc[9][["label", "overruled"]].tolist() == ["cat", 1]
+
+
+def test_regress_finds_the_column_with_gaps_and_reads_prices_and_fill_values():
+    prices = ["" if i % 4 == 1 else "-999.0" if i == 2 else f"${2 * i}" for i in IDS]
+    pd.DataFrame({"size": IDS + 0.5, "group": IDS % 3, "price": prices}).to_csv("t.csv", index=False)
+    assert main(["regress", "--features", "t.csv", "--unlabeled=-999", "--out", "o.csv"]) == 0
+    assert abs(pd.read_csv("o.csv")["price"] - 2 * IDS).max() < 4

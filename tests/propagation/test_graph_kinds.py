@@ -181,3 +181,15 @@ GROUPS, PAIR = gs.from_hyperedges([0, 1], [0, 0], num_nodes=SIZE), gs.from_edges
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_padding_changes_no_directed_score():
+    graph = drawn(0, directed=True)[0]
+    padded = gs.poisson(gs.pad(graph, num_nodes=20, num_edges=18), np.pad(Y, ((0, 8), (0, 0))))
+    assert_allclose(padded.scores[:SIZE], gs.poisson(graph, Y).scores, atol=1e-3)
+
+
+def test_learn_graph_weighs_down_a_set_that_mixes_the_classes():
+    groups = gs.from_hyperedges(np.tile(np.arange(8), 2), [0, 1] * 4 + [2] * 8, num_nodes=8)
+    fit = gs.learn_graph(KEY, lambda logs: groups.with_weights(jnp.exp(logs)), jnp.zeros(3), gs.one_hot([0, 1] * 4, 2))
+    assert fit.params.argmin() == 2

@@ -155,3 +155,16 @@ def test_a_repeated_eigenvalue_leaves_the_subspace_its_derivative(float64):
     wanted = [(exact(1 + step) - exact(1 - step)) / 2e-6 for step in 1e-6 * np.eye(9)]
     assert_allclose(jax.grad(ours)(jnp.ones(9)), wanted, atol=1e-6)
     assert np.isnan(jax.grad(ours)(jnp.ones(9), 1)).all()
+
+
+@pytest.mark.parametrize("p", [8.0, 10.0])
+def test_a_steep_place_does_not_flatten_p_laplace_elsewhere(p):
+    weights = np.append(np.repeat([1.0, 8.0], 50), [1, 1])
+    graph = gs.from_edges([*range(100), 101, 102], [*range(1, 101), 102, 103], weights, num_nodes=104)
+    result = gs.p_laplace(graph, gs.one_hot([0, *[-1] * 99, 1, 0, -1, 1], 2), p=p)
+    assert result.converged and result.scores[50, 1] == pytest.approx(1 / (1 + 8 ** (-1 / (p - 1))), abs=2e-3)
+
+
+def test_a_rule_that_is_no_sum_over_the_labels_has_no_influences():
+    with pytest.raises(ValueError, match="no sum over the labels"):
+        gs.influence(GRAPH, Y, 6, rule=gs.personalized_pagerank)

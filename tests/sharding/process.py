@@ -82,6 +82,12 @@ def multiply_for_ever(rank, folder):
         x = (operator @ x).block_until_ready()
 
 
+def raise_in_one(rank, folder):
+    """The other is then waiting to exchange its edges."""
+    mesh = jax.make_mesh((4,), ("nodes",))
+    gs.shard(gs.from_edges([0], [9 if (folder / f"{rank}.fails").exists() else 1], num_nodes=2), mesh, partial=True)
+
+
 if __name__ == "__main__":
     work, rank, port, folder = sys.argv[1:]
     warnings.simplefilter("error", RuntimeWarning)
@@ -95,6 +101,6 @@ if __name__ == "__main__":
         coordinator_bind_address=f"127.0.0.1:{port}",
         cluster_detection_method="deactivate",
         # Where no death is expected, a stalled machine must not pass for one.
-        heartbeat_timeout_seconds=300 if work == "compute" else HEARTBEAT_SECONDS,
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS if work == "multiply_for_ever" else 3000,
     )
     globals()[work](int(rank), pathlib.Path(folder))

@@ -83,3 +83,12 @@ def test_when_a_process_dies_the_other_ends_with_an_error(tmp_path, victim):
         children[victim].kill()
         assert children[1 - victim].wait(12 * process.HEARTBEAT_SECONDS) != 0
     assert "error" in (tmp_path / f"{1 - victim}.log").read_text().lower()
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["coordinator", "other"])
+def test_an_exception_in_one_process_ends_the_other_before_any_timeout_of_jax(tmp_path, victim):
+    (tmp_path / f"{victim}.fails").touch()
+    with two_processes(process.raise_in_one, tmp_path) as children:
+        assert all(child.wait(200) != 0 for child in children)
+    assert "receivers[0] is 9" in (tmp_path / f"{victim}.log").read_text()
+    assert "error" in (tmp_path / f"{1 - victim}.log").read_text().lower()

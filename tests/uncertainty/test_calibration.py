@@ -88,3 +88,8 @@ def test_bad_input_is_named():
         gs.prediction_sets(LOGITS, TRUTH)
     with pytest.raises(ValueError, match="nothing to calibrate on"):
         gs.calibrate(LOGITS, 0 * TRUTH - 1)
+
+
+def test_a_result_is_judged_by_the_names_of_its_classes():
+    result = gs.Classification(np.array([0, 1, 1]), np.array([[0.8, 0.2], [0.4, 0.6], [0, 1]]), {}, "mine", ("u", "a"))
+    assert gs.calibration_error(result, ["u", "u", None]) == pytest.approx((0.2 + 0.6) / 2)

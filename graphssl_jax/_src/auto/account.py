@@ -37,7 +37,9 @@ def account(outcome: Outcome, accuracy: tuple[float, float] | None, has_graph: b
     other, without = outcome.hits_without_graph, "the features alone get"
     if other is None:
         other, without = labels == np.bincount(labels).argmax(), "always naming the commonest class gets"
-    gains = right.astype(float) - other
-    verdict = "helped" if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else "did not clearly help"
+    gains = [right.astype(float) - base for base in (other, labels == np.bincount(labels).argmax())]
+    verdict = (
+        "helped" if all(gain.mean() > 2 * gain.std() / np.sqrt(len(gain)) for gain in gains) else "did not clearly help"
+    )
     name = "The graph" if has_graph else "The graph of nearest neighbours"
     return [*lines, f"{name} {verdict}: {without} {other.mean():.1%}."]

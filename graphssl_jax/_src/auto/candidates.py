@@ -224,10 +224,10 @@ def _patterns(v: Views) -> np.ndarray:
     return _on_labels(v, patterns, folds.classes_nearby(v.means, *given))
 
 
-def _forest(v: Views) -> np.ndarray:
+def _forest(v: Views, with_graph: bool = True) -> np.ndarray:
     """It gets no view of the labels, from which trees are quick to work out a node's own."""
     parts = [v.x[:, : _FEW if v.is_wide else _WIDE]] if v.has_features else []
-    if v.has_graph:
+    if v.has_graph and with_graph:
         parts += [hop[:, :_LEADING] for hop in (v.hops if v.has_features else [])]
         parts += [v.degrees, v.structure[:, :_LEADING]]
     trees = 64 if v.has_graph or v.size > 2**16 else 128
@@ -260,6 +260,10 @@ def _has_few_classes(v: Views) -> bool:
     return v.problem.num_classes <= _MAX_COUNTED_CLASSES
 
 
+def _is_table(v: Views) -> bool:
+    return not v.is_wide and _has_few_classes(v)
+
+
 _GRAPH, _FEATURES, _BOTH = "graph=", "features=", "graph= and features="
 
 # In the order in which they are kept when not all fit into memory.
@@ -271,10 +275,11 @@ CANDIDATES = {
     "label_spreading": Candidate(_spreading),
     "smoothed_features": Candidate(lambda v: v.fit(kernel_ridge, _components(v, v.smoothed, emphasis=1.0)), _FEATURES),
     "main_features": Candidate(_main_features, _FEATURES),
-    "logistic": Candidate(_logistic, _FEATURES, lambda v: not v.has_graph and not v.is_wide and _has_few_classes(v)),
+    "logistic": Candidate(_logistic, _FEATURES, _is_table),
     "forest": Candidate(
         _forest, "", lambda v: _has_few_classes(v) and (not v.has_graph or v.num_labels >= _FOREST_LABELS)
     ),
+    "feature_forest": Candidate(lambda v: _forest(v, with_graph=False), _BOTH, _is_table),
     "neighborhood": Candidate(_neighborhood, _GRAPH, _has_few_classes),
     "structure": Candidate(lambda v: v.fit(kernel_ridge, v.structure), _GRAPH),
     "hops": Candidate(lambda v: v.fit(ridge, np.hstack([v.x, *v.hops])), _BOTH),

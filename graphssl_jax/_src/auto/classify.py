@@ -70,8 +70,8 @@ def classify(
             those is tried on held-out labels, and the first that is about as accurate as the best is used. If the
             list holds "auto", the others join its stack. "thorough" adds networks to that stack, for at most `budget`
             seconds, 480 if left out.
-        calibrate: Whether to make the probabilities chances. "auto", `class_priors` and `coverage` always do.
-            Without `validation_labels`, a named method runs five more times for it.
+        calibrate: Whether to make the probabilities chances. "auto" and `coverage` always do, and `class_priors` but
+            for `poisson_mbo`. Without `validation_labels`, a named method runs five more times for it.
         class_priors: The classes' shares among the unlabelled nodes, if not those of the labels: `float[C]`, a dict
             by class, "uniform" or "estimate".
         coverage: Asks for prediction `sets` that hold the true class this often, such as 0.9.
@@ -95,7 +95,11 @@ def classify(
             raise ValueError(f"{unmet[0]} needs one class for each node, but labels has several columns.")
         with bars_shown(progress):
             return classify_rows(key, labels, graph, features, validation_labels, method, **options)
-    listed = list(method) if isinstance(method, list | tuple) else getattr(method, "members", [method])
+    listed = [
+        part
+        for own in (method if isinstance(method, list | tuple) else [method])
+        for part in getattr(own, "members", [own])
+    ]
     stacks = [name for name in listed if isinstance(name, str) and not callable(name) and name in names.STACKS]
     is_choice = isinstance(method, list | tuple)
     budget = {"budget": options.pop("budget")} if "thorough" in stacks and "budget" in options else {}
@@ -120,8 +124,9 @@ def classify(
             overruled = suspicions(key, whole, has_features)[0] > 0.5
             whole = whole.with_labels(np.where(overruled, -1, whole.labels))
             problem = problem.with_labels(whole.labels if rows is None else whole.labels[rows])
-        if stacks:
+        if stacks or any(name in names.CANDIDATES for name in runs):
             problem, rows = without_padding(problem, rows)
+        if stacks:
             outcome = (_thorough if "thorough" in stacks else stacked)(key, problem, runs, **budget)
             if methods:
                 outcome = dataclasses.replace(outcome, method=StackName.of(outcome.method, listed))
@@ -130,9 +135,16 @@ def classify(
             outcome = choose(key, problem, runs) if is_choice else Outcome(name, np.asarray(runs[name](problem)))
             if calibrate or priors is not None or coverage is not None:
                 outcome = calibrated(key, problem, outcome, runs[outcome.method])
-    if calibrate and outcome.held is None:
-        warnings.warn(f"Calibration needs {MIN_HELD_OUT} labels to hold out, so it was not done.", stacklevel=2)
-    outcome, importance, remark = adjusted(problem, outcome, priors)
+    if (calibrate or coverage is not None) and outcome.held is None:
+        loss = "it was not done" if coverage is None else "each set holds every class"
+        warnings.warn(f"Calibration needs {MIN_HELD_OUT} labels to hold out, so {loss}.", stacklevel=2)
+    elif (
+        outcome.held is not None
+        and validation_labels is not None
+        and (any(name in names.NETWORKS for name in runs) or (is_choice and not stacks))
+    ):
+        outcome = dataclasses.replace(outcome, note="The validation labels also chose the model, so they flatter it.")
+    outcome, importance, remark = adjusted(problem, outcome, priors, classes)
     accuracy = expected_accuracy(outcome, importance)
     predicted, shares = _finished(outcome.scores, whole.labels, rows, is_known)
     return Classification(
@@ -177,7 +189,7 @@ def _sets(
         labels, used = np.full(len(shares), -1), held.is_judge & held.has_answer
         shares[held.nodes[used]], labels[held.nodes[used]] = np.asarray(outcome.held_shares)[used], held.labels[used]
         # A training label has shaped its neighbours' probabilities, through which it would come back.
-        graph = None if problem.validation_labels is None else problem.given_graph
+        graph = None if (problem.labels[held.nodes[used]] >= 0).any() else problem.given_graph
         sets[slice(None) if rows is None else rows] = prediction_sets(shares, labels, coverage=coverage, graph=graph)
     sets[predicted < 0] = True
     sets[given >= 0] = given[given >= 0, None] == np.arange(sets.shape[1])

@@ -29,7 +29,8 @@ def mixtures(v: Views, evidence: dict[str, np.ndarray]) -> list[tuple[Mixture, f
     if v.has_graph:
         leading = v.x[:, :16]
         likeness = np.vdot(leading, v.means[0](leading)) / (np.vdot(leading, leading) or 1)
-        return [(_SMOOTHED, float(np.clip(20 * (likeness - 0.1), -3, 3))), (_PROPAGATION, -0.7), (_FEATURES, 0.0)]
+        odds = float(np.clip(20 * (likeness - 0.1), -3, 3))
+        return [(_SMOOTHED, odds), (_PROPAGATION, -0.7), (_FEATURES, 0.0), ({"feature_forest": 1.0}, -0.7)]
     # Neighbours are worth most where the points fall into clusters, and where the labels are too few to fit a model.
     clustering = agreement(v.links[0], evidence["poisson"].argmax(axis=1))
     odds = 30 * (clustering - 0.85) + 25 * v.problem.num_classes / v.num_labels - 7.5

@@ -23,7 +23,7 @@ class HeldOut(NamedTuple):
 
     nodes: np.ndarray
     labels: np.ndarray
-    is_judge: np.ndarray  # the validation nodes, or all if there are none
+    is_judge: np.ndarray  # the validation nodes, or all if those are too few
     has_answer: np.ndarray  # whether the node would have one if it had no label
 
 
@@ -46,13 +46,16 @@ def held_out(problem: Problem, *, validation_only: bool = False) -> HeldOut:
     is_validation = validation >= 0
     nodes = np.flatnonzero(is_validation | (problem.can_hold_out() & ~(validation_only and is_validation.any())))
     nodes = np.random.default_rng(0).permutation(nodes)[:_MAX_HELD_OUT]
-    has_answer = np.ones(len(nodes), bool)
-    if problem.features is None:
-        components = host_components(problem.graph())
-        counts = np.bincount(components, problem.labels >= 0)
-        has_answer = counts[components[nodes]] > (problem.labels[nodes] >= 0)
-    is_judge = is_validation[nodes] | ~is_validation[nodes].any()
-    return HeldOut(nodes, np.maximum(problem.labels, validation)[nodes], is_judge, has_answer)
+    is_judge = is_validation[nodes] | (is_validation[nodes].sum() < MIN_HELD_OUT)
+    return HeldOut(nodes, np.maximum(problem.labels, validation)[nodes], is_judge, has_other_evidence(problem)[nodes])
+
+
+def has_other_evidence(problem: Problem) -> np.ndarray:
+    """Returns which nodes have features, or a path to a label other than their own."""
+    if problem.features is not None:
+        return np.ones(len(problem.labels), bool)
+    components = host_components(problem.graph())
+    return np.bincount(components, problem.labels >= 0)[components] > (problem.labels >= 0)
 
 
 def cross_fitted(fit: Fit, evidence: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -7,6 +7,6 @@ NETWORKS = ("planetoid", "gcn", "sage", "gat", "appnp", "grand", "deep_gcn", "gc
 # Those of `auto`, beside two of the propagations.
 CANDIDATES = (
     *("features", "main_features", "smoothed_features", "main_smoothed_features", "two_hops", "hops"),
-    *("neighborhood", "patterns", "structure", "degrees", "links", "logistic", "forest"),
+    *("neighborhood", "patterns", "structure", "degrees", "links", "logistic", "forest", "feature_forest"),
 )
 ALL = (*PROPAGATIONS, *EMBEDDINGS, *CANDIDATES, "logistic_regression", *NETWORKS)

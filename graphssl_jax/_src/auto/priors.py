@@ -32,19 +32,21 @@ def as_priors(class_priors: Any, classes: tuple[Any, ...]) -> np.ndarray | str |
     return None if class_priors is None else np.asarray(as_class_priors(class_priors, len(classes)), float)
 
 
-def adjusted(problem: Problem, outcome: Outcome, priors: np.ndarray | str | None) -> tuple[Outcome, Any, str]:
+def adjusted(
+    problem: Problem, outcome: Outcome, priors: np.ndarray | str | None, classes: tuple[Any, ...]
+) -> tuple[Outcome, Any, str]:
     """Returns the outcome under the `priors`, the weight of a held-out label of each class, and what to tell."""
     held = outcome.held
     counts = (
         problem.class_counts()
         if held is None or outcome.weights
-        else np.bincount(held.labels, minlength=problem.num_classes)
+        else np.maximum(np.bincount(held.labels, minlength=problem.num_classes), problem.class_counts() > 0)
     )
     assumed = counts / counts.sum()
     if not isinstance(priors, np.ndarray):
         found = _estimated(problem, outcome, assumed)
         if priors is None:
-            return outcome, None, "" if found is None else _warn_of_shift(assumed, found)
+            return outcome, None, "" if found is None else _warn_of_shift(assumed, found, classes)
         if found is None:
             return outcome, None, "The labels say too little to estimate the class shares, so their own are used."
         priors = found
@@ -58,10 +60,18 @@ def adjusted(problem: Problem, outcome: Outcome, priors: np.ndarray | str | None
 
     changes = {"scores": reweighted(outcome.scores), "held_shares": held and reweighted(outcome.held_shares)}
     if held is None:
-        return dataclasses.replace(outcome, **changes), None, f"The class shares are taken to be {_shown(priors)}."
+        return (
+            dataclasses.replace(outcome, **changes),
+            None,
+            f"The class shares are taken to be {_shown(priors, classes)}.",
+        )
     judged = np.bincount(held.labels[held.is_judge], minlength=len(priors))
     importance = priors / np.maximum(judged, 1)
-    return dataclasses.replace(outcome, **changes), importance, f"The class shares are taken to be {_shown(priors)}."
+    return (
+        dataclasses.replace(outcome, **changes),
+        importance,
+        f"The class shares are taken to be {_shown(priors, classes)}.",
+    )
 
 
 def _estimated(problem: Problem, outcome: Outcome, assumed: np.ndarray) -> np.ndarray | None:
@@ -75,17 +85,21 @@ def _estimated(problem: Problem, outcome: Outcome, assumed: np.ndarray) -> np.nd
     return estimate_shares(outcome.scores[np.flatnonzero(unlabelled)[:: -(-len(unlabelled) // 2**17)]], assumed)
 
 
-def _warn_of_shift(assumed: np.ndarray, found: np.ndarray) -> str:
+def _warn_of_shift(assumed: np.ndarray, found: np.ndarray, classes: tuple[Any, ...]) -> str:
     if abs(found - assumed).sum() / 2 < _LARGE_SHIFT:
         return ""
     text = (
-        f"The unlabelled nodes look unlike the labels: their class shares seem to be {_shown(found)}, and the labels' "
-        f"are {_shown(assumed)}. The held-out accuracy and the probabilities may mislead. Pass class_priors: the true "
+        f"The unlabelled nodes look unlike the labels: their class shares seem to be {_shown(found, classes)}, and "
+        f"the labels' "
+        f"are {_shown(assumed, classes)}. The held-out accuracy and the probabilities may mislead. Pass class_priors: "
+        f"the true "
         "shares, 'uniform' or 'estimate'."
     )
     warnings.warn(text, stacklevel=4)
     return text
 
 
-def _shown(shares: np.ndarray) -> str:
-    return ", ".join(f"{share:.0%}" for share in shares[:12]) + (" and so on" if len(shares) > 12 else "")
+def _shown(shares: np.ndarray, classes: tuple[Any, ...]) -> str:
+    return ", ".join(f"{name!r}: {share:.0%}" for name, share in zip(classes[:12], shares, strict=False)) + (
+        " and so on" if len(shares) > 12 else ""
+    )

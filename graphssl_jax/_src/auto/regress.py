@@ -97,11 +97,12 @@ def regress(
     estimates[is_real], std[is_real] = mean + scale * fitted.values[:, 0].astype(float), scale * _spreads(fitted)
     estimates[known], std[known] = values[known], 0
     explained, plain = (1 - float(np.mean(errors**2)) for errors in (fitted.errors, fitted.plain_errors))
+    shares = {name: weight / (sum(fitted.weights.values()) or 1) for name, weight in fitted.weights.items()}
     account = (
-        f"Chose {carriers(fitted.weights) or 'the mean, since no candidate beats it'}.",
-        f"Expect errors of about {scale * np.sqrt(1 - explained):.3g}, an R² of {explained:.2f}, by "
+        f"Chose {(scale and carriers(shares)) or 'the mean, since no candidate beats it'}.",
+        f"Expect errors of about {scale * np.sqrt(1 - explained):.3g}, an R² of {explained:z.2f}, by "
         f"{len(fitted.judges):,} held-out values.",
-        f"Without the graph, R² is {plain:.2f}.",
+        f"Without the graph, R² is {plain:z.2f}.",
     )
     return Regression(estimates, std, explained, fitted.weights, preparation, origin, account)
 

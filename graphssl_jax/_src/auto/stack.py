@@ -20,7 +20,7 @@ from graphssl_jax._src.uncertainty.calibration import fit_calibration, forms_of
 
 Run = Callable[[Problem], Any]
 
-_WITHOUT_GRAPH = ("features", "main_features", "logistic")
+_WITHOUT_GRAPH = ("features", "main_features", "logistic", "feature_forest")
 _CALIBRATION_FOLDS = 5
 # Every mixture keeps this much, to answer where the others have nothing to say.
 _LEAST_SHARE = 0.01
@@ -82,8 +82,10 @@ def blended(views: Views, evidence: dict[str, np.ndarray], others: Mapping[str, 
     )
 
 
-def by_candidate(name: str, key: Array, problem: Problem, /) -> np.ndarray:
+def by_candidate(name: str, key: Array, problem: Problem, /, **options: Any) -> np.ndarray:
     """One candidate as a method of `classify`."""
+    if options:
+        raise TypeError(f"{name} takes no options, but got {list(options)}. Call the functions that it is made of.")
     views, held = Views(key, problem), held_out(problem)
     if not CANDIDATES[name].applies(views):
         raise ValueError(f"{name} needs {CANDIDATES[name].needs}.")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from graphssl_jax._src.auto.held_out import MIN_HELD_OUT
+from graphssl_jax._src.auto.held_out import MIN_HELD_OUT, has_other_evidence
 from graphssl_jax._src.auto.inputs import as_inputs
 from graphssl_jax._src.auto.problem import Problem, as_problem
 from graphssl_jax._src.auto.stack import stacked
@@ -17,7 +17,7 @@ from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.graph.graph import Graph
 from graphssl_jax._src.uncertainty.blending import softmax
 
-_SHARPNESSES, _NUM_STEPS, _MAX_ENTRIES = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0), 30, 2**18
+_SHARPNESSES, _NUM_STEPS, _MAX_ENTRIES = (1.25, 1.5, 2.0, 3.0, 4.0), 30, 2**18
 # Labels of each class that speak for slips which favour no class.
 _EVENNESS = 100
 
@@ -34,7 +34,8 @@ def suspect_labels(
     """Returns `float[n]`, the chance that each given label is wrong. Cannot be traced.
 
     The stack of `classify`, whose arguments it takes, predicts each labelled node from all the others. How often each
-    class slips to each other is then fitted. An unlabelled node, and a class's only label, get zero.
+    class slips to each other is then fitted. An unlabelled node gets zero, and a label that nothing can check gets the
+    mean.
 
     >>> x, labels = jnp.arange(40.0)[:, None], (jnp.arange(40) // 20).at[3].set(1)
     >>> int(gs.suspect_labels(jax.random.key(0), labels, features=x).argmax())
@@ -53,33 +54,37 @@ def second_opinions(
 
 
 def suspicions(key: Array, whole: Problem, has_features: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the chance that each label is wrong, and each node's likeliest class apart from its own label."""
+    """Returns the chance that each label is wrong, and each node's likeliest class apart from its own label, or -1."""
     problem, rows = without_padding(*without_stand_ins(whole, has_features)[:2])
     rows = np.arange(len(whole.labels)) if rows is None else rows
-    nodes = np.flatnonzero(problem.can_hold_out())
+    nodes = np.flatnonzero(problem.can_hold_out() & has_other_evidence(problem))
     if len(nodes) < MIN_HELD_OUT:
         raise ValueError(
             f"Labels can be checked against each other only if at least {MIN_HELD_OUT} share their class with "
             f"another, but {len(nodes)} do."
         )
     shares = stacked(key, problem, {}).scores
-    chances, likeliest = np.zeros(len(whole.labels), np.float32), whole.labels.copy()
-    likeliest[rows] = shares.argmax(axis=1)
-    if (present := problem.class_counts() > 0).sum() > 1:
+    chances, likeliest = np.zeros(len(whole.labels), np.float32), np.full_like(whole.labels, -1)
+    likeliest[rows[nodes]] = shares[nodes].argmax(axis=1)
+    if (present := np.bincount(problem.labels[nodes], minlength=problem.num_classes) > 0).sum() > 1:
         places = np.cumsum(present) - 1
         chances[rows[nodes]] = _chances_of_slips(
             np.log(shares[nodes][:, present] + 1e-9), places[problem.labels[nodes]]
         )
+        chances[rows[(problem.labels >= 0) & (likeliest[rows] < 0)]] = chances[rows[nodes]].mean()
     return chances, likeliest
 
 
 def _chances_of_slips(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Fits a model in which the true class follows the sharpened logits, and some labels then slip to another."""
-    some = slice(None, None, -(-logits.size // _MAX_ENTRIES))
-    fits = {power: _confusion(softmax(power * logits[some]), labels[some]) for power in _SHARPNESSES}
-    power = max(fits, key=lambda power: fits[power][1])
-    joint = softmax(power * logits) * fits[power][0].T[labels]
-    return 1 - joint[np.arange(len(labels)), labels] / joint.sum(axis=1)
+    """Averages over models in which the true class follows the sharpened logits, and some labels then slip."""
+    some, rows = slice(None, None, -(-logits.size // _MAX_ENTRIES)), np.arange(len(labels))
+    chances, merits = [], []
+    for power in _SHARPNESSES:
+        table, merit = _confusion(softmax(power * logits[some]), labels[some])
+        joint = softmax(power * logits) * table.T[labels]
+        chances.append(1 - joint[rows, labels] / joint.sum(axis=1))
+        merits.append(merit)
+    return softmax(np.array([merits]))[0] @ np.array(chances)
 
 
 def _confusion(shares: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:

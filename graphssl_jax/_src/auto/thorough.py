@@ -50,7 +50,7 @@ def _trained(views: Views, held: HeldOut, deadline: float, tick: Callable[[], No
     """Tries every network briefly, finishes the best two, and repeats those on further folds or seeds."""
     labels, truth = views.problem.labels, np.full(views.size, -1)
     truth[held.nodes[held.is_judge]] = held.labels[held.is_judge]
-    has_validation = views.problem.validation_labels is not None
+    has_validation = bool((labels[truth >= 0] < 0).all())
     folds = [np.flatnonzero(truth >= 0)] * _NUM_SEEDS if has_validation else dealt(views.key, truth, _NUM_FOLDS)
     folds = [fold for fold in folds if len(fold) >= 2]
     settings = portfolio(views) if time.monotonic() < deadline else {}
@@ -82,7 +82,7 @@ def _loss(trial: Trial) -> float:
 
 
 def _joined(problem: Problem, outcome: Outcome, trials: dict[str, list[Trial]]) -> Outcome:
-    """Blends the stack with the networks, if that lowers the held-out log loss by more than its standard error."""
+    """Blends the stack with the networks, if that lowers the held-out log loss by over two standard errors."""
     assert outcome.held is not None and outcome.held_shares is not None
     is_covered = np.isin(outcome.held.nodes, np.concatenate([trial.nodes for trial in next(iter(trials.values()))]))
     held, before = HeldOut(*(part[is_covered] for part in outcome.held)), outcome.held_shares[is_covered]
@@ -97,7 +97,7 @@ def _joined(problem: Problem, outcome: Outcome, trials: dict[str, list[Trial]]) 
     candidates = outcome.candidates | {
         name: float(hits(held, own).mean()) for name, own in zip(trials, rows[1:], strict=True)
     }
-    if len(gains) < MIN_HELD_OUT or gains.mean() <= gains.std() / np.sqrt(len(gains)):
+    if len(gains) < MIN_HELD_OUT or gains.mean() <= 2 * gains.std() / np.sqrt(len(gains)):
         return dataclasses.replace(outcome, candidates=candidates, weights=outcome.weights | dict.fromkeys(trials, 0.0))
     blend, without_graph = fit(rows, held.labels), outcome.hits_without_graph
     own, *shares = (blend.weights / blend.weights.sum()).tolist()

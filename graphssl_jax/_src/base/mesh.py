@@ -9,6 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from graphssl_jax._src.base import failure
+
+failure.report_at_exit()
+
 
 def as_mesh(mesh: Any) -> Mesh:
     """Checks a user's mesh, and returns it with an automatic axis. An explicit one cannot split rows unevenly."""
@@ -22,6 +26,7 @@ def as_mesh(mesh: Any) -> Mesh:
             f"mesh has the axes {dict(mesh.shape)}, but must have one. Use Mesh(mesh.devices.ravel(), ('nodes',))."
         )
     require_automatic_context()
+    failure.watch_the_others()
     return Mesh(mesh.devices, mesh.axis_names)
 
 

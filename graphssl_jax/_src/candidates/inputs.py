@@ -59,7 +59,9 @@ def standardized(x: np.ndarray) -> np.ndarray:
     is_flag = (at_low + at_high > 0.999) | (np.maximum(at_low, at_high) > 0.75)
     scale = np.where(is_flag, high - low, sample.std(axis=0))
     # Rounding errors are not to be blown up.
-    scale = np.where(scale > 1e-6 * np.maximum(abs(low), abs(high)), scale, np.inf)
+    scale = np.where(
+        scale > (1e-6 if x.dtype == np.float32 else 1e-12) * np.maximum(abs(low), abs(high)), scale, np.inf
+    )
     result = np.empty(x.shape, np.float32)
     np.subtract(x, sample.mean(axis=0), out=result, casting="same_kind")
     result /= scale

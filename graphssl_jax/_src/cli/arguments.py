@@ -17,6 +17,8 @@ FILES = {
 
 
 def require_sense(options: argparse.Namespace) -> None:
+    if options.command == "check":
+        return
     if getattr(options, "dataset", None):
         if any(getattr(options, kind) for kind in FILES):
             raise ValueError("give --dataset or your own files, but not both.")
@@ -124,6 +126,10 @@ def parser() -> argparse.ArgumentParser:
     embed.add_argument("--dim", metavar="N", type=_whole_number(1, 2**16), default=128, help="default: 128")
     embed.add_argument("--directed", action="store_true", help="keep the direction of the edges")
     _add_reading_options(embed, ["edges", "features"])
+
+    text = "check the library on this machine's GPU, TPU or CPU, and print a table"
+    check = commands.add_parser("check", help=text, description=text, allow_abbrev=False)
+    check.set_defaults(command="check", out=None, set=[], no_cache=True)
     return parser
 
 

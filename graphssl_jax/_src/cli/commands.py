@@ -45,15 +45,22 @@ def classify(options: argparse.Namespace) -> None:
 
 def regress(options: argparse.Namespace) -> None:
     data = _read(options, writing.LABEL_FORMATS)
-    say(f"Predicting {counted(int(np.isnan(data.values).sum()), 'value')}...")
-    result = gs.regress(jax.random.key(options.seed), data.values, graph=data.graph, features=data.features)
+    features, count = data.features, int(np.isnan(data.values).sum())
+    say(
+        f"Predicting {counted(count, 'value')}..."
+        if count
+        else "warning: every node has a value already, so the output only repeats them."
+    )
+    if isinstance(features, np.ndarray) and not data.has_features.all():
+        features = np.where(data.has_features[:, None], features, np.nan)
+    result = gs.regress(jax.random.key(options.seed), data.values, graph=data.graph, features=features)
     _tell(result)
     writing.write_values(options.out, result, data)
 
 
 def suspect(options: argparse.Namespace) -> None:
     data = _read(options, writing.LABEL_FORMATS)
-    nodes, classes = np.flatnonzero(data.labels >= 0), np.array(data.classes, object)
+    nodes, classes = np.flatnonzero(data.labels >= 0), np.array([*data.classes, None], object)
     say(f"Checking {counted(len(nodes), 'label')}...")
     chances, likeliest = second_opinions(
         jax.random.key(options.seed), data.labels, data.graph, data.features, data.has_features
@@ -124,6 +131,12 @@ def evaluate(options: argparse.Namespace) -> None:
             file.write(result.to_markdown() if suffix == ".md" else result.to_latex())
     elif options.out:
         writing.write_table(options.out, result.to_frame("pyarrow").to_pydict())
+
+
+def check(options: argparse.Namespace) -> None:
+    from graphssl_jax._src.cli import check  # loads much of SciPy
+
+    check.check()
 
 
 def _read(options: argparse.Namespace, formats: Sequence[str]) -> Dataset:

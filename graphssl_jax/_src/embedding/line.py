@@ -13,6 +13,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.numerics import safe_rsqrt
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.embedding.result import Default, Embedding, as_negative_weight
 from graphssl_jax._src.embedding.sampled_sgd import split_work, train_tables
 from graphssl_jax._src.graph.graph import Graph, require_graph
@@ -64,7 +65,7 @@ def line(
     dim = checks.as_size("dim", dim, minimum=1 if order else 2)
     negative_weight = as_negative_weight(negative_weight, num_negatives)
     samplers = edge_sampler(graph), negative_sampler(graph)
-    num_blocks = int(np.clip(graph.num_nodes // (2 * _BLOCK_EDGES), 1, _MAX_BLOCKS))
+    num_blocks = int(np.clip(graph.num_nodes // (2 * _BLOCK_EDGES), 1, tuning().batch_scale * _MAX_BLOCKS))
     if num_samples is None:
         num_samples = max(100 * graph.num_edges, 1000 * graph.num_nodes)
     num_samples = checks.as_size("num_samples", num_samples, maximum=2**31 * num_blocks)

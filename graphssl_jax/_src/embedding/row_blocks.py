@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from graphssl_jax._src.base.tuning import tuning
+
 _BLOCK_SIZE = 2**22  # numbers
 _MIN_ROWS, _MAX_ROWS = 32, 256
 
 
 def node_blocks(num_nodes: int) -> Array:
     """Returns all node ids, `int32[blocks, rows]`. The last block is filled up with ids past the end."""
-    rows = min(max(_BLOCK_SIZE // num_nodes, _MIN_ROWS), _MAX_ROWS, num_nodes)
+    rows = min(tuning().batch_scale * min(max(_BLOCK_SIZE // num_nodes, _MIN_ROWS), _MAX_ROWS), num_nodes)
     return jnp.arange(num_nodes + -num_nodes % rows, dtype=jnp.int32).reshape(-1, rows)
 
 

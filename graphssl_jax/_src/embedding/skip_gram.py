@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
+from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.embedding import walk_batches
 from graphssl_jax._src.embedding.result import Default, Embedding, as_negative_weight
 from graphssl_jax._src.embedding.sampled_sgd import Rounds, split_work, train_tables
@@ -98,7 +99,7 @@ def node2vec(
             0.75, and shared within a walk.
         num_negatives: The older name of `negative_weight`.
         learning_rate: For one pair. It falls linearly, almost to zero.
-        batch_size: The walks in one update. Left out, up to 32 of length 80, which suits a CPU.
+        batch_size: The walks in one update. Left out, up to 32 of length 80, or 256 on an accelerator.
         progress: Whether long work shows a bar.
 
     >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
@@ -151,7 +152,9 @@ def _plan(
     num_walks = graph.num_nodes * checks.as_size("walks_per_node", walks_per_node)
     checks.as_size("the number of walks", num_walks, maximum=2**30)
     if batch_size is None:
-        batch_size = max(1, min(graph.num_nodes // _NODES_PER_WALK_IN_BATCH, _POSITIONS_PER_BATCH // length))
+        batch_size = max(
+            1, min(graph.num_nodes // _NODES_PER_WALK_IN_BATCH, tuning().batch_scale * _POSITIONS_PER_BATCH // length)
+        )
     batch_size = checks.as_size("batch_size", batch_size)
     rounds = split_work(-(-num_walks // batch_size))
     starts = jax.random.permutation(jax.random.fold_in(key, 0), graph.num_nodes).astype(jnp.int32)

@@ -128,7 +128,7 @@ class GATLayer(nn.Module):
 
 
 class GATv2Layer(nn.Module):
-    """`gatv2_layer`, with parameters named like its arguments. It is called, and has attributes, like `GATLayer`."""
+    """`gatv2_layer`, with parameters named like its arguments. It is `GATLayer` without `dropout_per_head`."""
 
     features: int
     num_heads: int = 1
@@ -217,7 +217,7 @@ class GPRLayer(nn.Module):
 
 
 class DirectedLayer(nn.Module):
-    """`directed_layer` on two layers of one kind. Keywords of the call go to those of them that take them.
+    """`directed_layer` on two layers of one kind. Keywords of the call go to both.
 
     Attributes:
         features: The width of the output.
@@ -284,7 +284,7 @@ class ImplicitLayer(nn.Module):
         keys = Dense(_KEY_WIDTH, name="keys")(nodes)
         gaps = (take(keys, graph.senders) - take(keys, graph.receivers)) ** 2
         if (rows := inputs.as_edge_features(graph, edge_features)) is not None:
-            gaps = jnp.hstack([gaps, rows[: graph.num_edges]])
+            gaps = jnp.column_stack([gaps, rows[: graph.num_edges]])
         gates = self.least + nn.sigmoid(nn.Dense(1, kernel_init=nn.initializers.zeros, name="gate")(gaps)[:, 0] + 2)
         # It starts near APPNP's teleport of a tenth.
         factors = self.least + jnp.exp(jnp.minimum(Dense(1, name="shift")(nodes)[:, 0] - 2, 5))

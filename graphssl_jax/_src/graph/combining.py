@@ -1,8 +1,6 @@
 """One graph from several on the same nodes."""
 
 import dataclasses
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,8 +42,10 @@ def combine_graphs(graphs: Sequence[Graph], weights: ArrayLike) -> Graph:
             values = values[edges]
         parts.append((senders, receivers, values))
     combined = merged_graph(*map(_joined, zip(*parts, strict=True)), num_nodes=size, directed=directed, merge="sum")
-    flags = (functools.reduce(operator.or_, (getattr(g, name) for g in graphs)) for name in ("node_mask", "overflow"))
-    return dataclasses.replace(combined, node_mask=next(flags), overflow=next(flags))
+    node_mask, overflow = (
+        jnp.stack([getattr(g, name) for g in graphs]).any(axis=0) for name in ("node_mask", "overflow")
+    )
+    return dataclasses.replace(combined, node_mask=node_mask, overflow=overflow)
 
 
 def double_cover(graph: Graph, crossing: Graph) -> Graph:

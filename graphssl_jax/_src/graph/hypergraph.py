@@ -35,6 +35,10 @@ class Hypergraph:
     def num_sets(self) -> int:
         return self.star.num_nodes - self.num_nodes
 
+    @property
+    def node_mask(self) -> Array:
+        return self.star.node_mask[: self.num_nodes]
+
     def with_weights(self, weights: ArrayLike) -> "Hypergraph":
         """Returns the same sets with new `weights`, one for each. Nothing is rebuilt."""
         by_edge = take(_as_weights(weights, self.num_sets), self.star.receivers - self.num_nodes)

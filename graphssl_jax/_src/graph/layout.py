@@ -144,7 +144,7 @@ class DenseLayout(Layout):
         def reduce(row: tuple[Array, Array]) -> Array:
             return _COMBINATIONS[how].reduce(term(by_row(row[0], x), row[1], x), axis=0)
 
-        return lax.map(reduce, (values[0], x), batch_size=max(_MAX_DENSE_TERMS // x.size, 1))
+        return lax.map(reduce, (values[0], x), batch_size=max(tuning().batch_scale * _MAX_DENSE_TERMS // x.size, 1))
 
     def multiply_gaps(self, values: tuple[Array, Array | None], x: Array) -> Array:
         matrix, diagonal = values
@@ -375,5 +375,5 @@ def _worst_case_sizes(num_nodes: int, num_entries: int) -> Sizes:
     chunk_width = 8 if head_width >= 7 else 4
     # With head_width >= chunk_width - 1, a row needs at most degree / chunk_width chunks.
     capacity = max(num_entries // chunk_width, 2)
-    num_blocks = int(np.clip(capacity // _MIN_BLOCK, 1, _MAX_BLOCKS))
+    num_blocks = int(np.clip(capacity // _MIN_BLOCK, 1, _MAX_BLOCKS if tuning().has_cheap_branches else 1))
     return head_width, chunk_width, -(-capacity // num_blocks), num_blocks

@@ -20,6 +20,7 @@ TARGET = _spellings(
 )
 WEIGHT = _spellings("weight weights edgeweight strength similarity value count", [""])
 NODE = _spellings("node vertex", ("", "id", "name")) | {"id", "name", "index", "userid", "paperid", "sampleid"}
+VALUE = frozenset(["value", "values", "target", "label", "y"])
 LABEL = _spellings("label class target category group community", ("", "id", "name")) | {"labels", "classlabel"}
 PLAINLY_LABEL = frozenset(["label", "class", "target"])
 

@@ -42,6 +42,9 @@ def join(given: Sequence[Part | None], directed: bool | None, merge: Merge, coun
             found = _add_features(fields, part, columns[0], mask)
         elif isinstance(part, Labels):
             found = _add_labels(fields, part, columns[0])
+            if part.is_numeric and part.table and not part.table.header and masks[:, columns[0][0]].sum() == 1:
+                remedy = f"If it is a header, pass {option('labels_header', True)}"
+                part.source.warn(f"the first row's node is in no other file. {remedy}", part.table.line(0))
         summary.append(f"{part.source.path}: {counted(int(mask.sum()), 'node')}, {found} ({part.description})")
         if len(parts) > 1 and len(alone := np.flatnonzero(mask & (masks.sum(axis=0) == 1))) and part is not parts[0]:
             summary[-1] += (

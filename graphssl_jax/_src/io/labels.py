@@ -1,13 +1,14 @@
 """Label tables."""
 
 import dataclasses
+import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphssl_jax._src.frames.spelling import MISSING
+from graphssl_jax._src.frames.spelling import MISSING, NUMBER
 from graphssl_jax._src.io import headers
 from graphssl_jax._src.io.conversion import as_text_table
 from graphssl_jax._src.io.layout import LABELS, find_layout
@@ -33,7 +34,7 @@ def read_labels(
     table = read_table(source, find_layout(source, kind, header))
     if len(table.header) == 1 and headers.find(table.header, headers.LABEL):
         return from_column(table, None, 0, placeholders, numeric)
-    node, label = _find_columns(table, label_column)
+    node, label = _find_columns(table, label_column, numeric)
     return from_column(table, node, label, placeholders, numeric)
 
 
@@ -46,7 +47,7 @@ def from_column(table: Table, node: int | None, label: int, placeholders: list[s
     source, names = table.source, as_text(table.names(label))
     nodes = as_column(np.arange(len(table), dtype=np.int32)) if node is None else table.names(node, required="node")
     if numeric:
-        labels, classes = _number_values(source, _read_values(table, label, placeholders))
+        labels, classes = _number_values(source, _read_values(table, label, placeholders), placeholders)
     else:
         labels, classes = _number_classes(source, names, placeholders)
         _warn_of_doubtful_classes(table, labels, classes)
@@ -67,9 +68,9 @@ def from_column(table: Table, node: int | None, label: int, placeholders: list[s
     )
 
 
-def _find_columns(table: Table, label_column: str | None) -> list[int]:
+def _find_columns(table: Table, label_column: str | None, numeric: bool) -> list[int]:
     width = len(table.columns)
-    label = table.find(headers.LABEL, "labels", label_column, "label_column")
+    label = table.find(headers.VALUE if numeric else headers.LABEL, "labels", label_column, "label_column")
     if width < 2 or (width > 2 and not table.header):
         raise table.source.error(
             f"it has {counted(width, 'column')}, but a label table has a node and its one label, "
@@ -100,12 +101,15 @@ def _number_classes(source: Source, names: Any, placeholders: list[str]) -> tupl
 def _read_values(table: Table, label: int, placeholders: list[str]) -> np.ndarray:
     cells = as_text(table.columns[label]).fill_null("")
     is_gap = pc.is_in(pc.utf8_lower(cells), pa.array(["", *MISSING, *map(str.lower, placeholders)]))
+    cells = pc.replace_substring_regex(cells, r"^(-?)[$€£¥] ?| ?[$€£¥%]$", r"\1")
     columns = [pc.if_else(is_gap, "0", cells) if i == label else other for i, other in enumerate(table.columns)]
     values = read_numbers(dataclasses.replace(table, columns=columns), [label], "value", "Leave an unknown one empty")
     return np.where(is_gap.to_numpy(), np.nan, values[:, 0])
 
 
-def _number_values(source: Source, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _number_values(source: Source, values: np.ndarray, placeholders: list[str]) -> tuple[np.ndarray, list[str]]:
+    gaps = [float(text.replace(",", ".")) for text in placeholders if re.fullmatch(NUMBER, text)]
+    values = np.where(np.isin(values, gaps), np.nan, values)
     distinct, places = np.unique(values, return_inverse=True)
     if np.isnan(distinct[0]):
         raise source.error("no node in it has a value")
@@ -142,7 +146,7 @@ def _from_array(source: Source, array: Any, placeholders: list[str], numeric: bo
         raise source.error(f"it holds {array.dtype} of shape {array.shape}, but must hold {each} for none")
     nodes, is_numbered = row_names(source, len(array))
     if numeric:
-        labels, classes = _number_values(source, np.where(np.isin(array, np.array(placeholders, float)), np.nan, array))
+        labels, classes = _number_values(source, array, placeholders)
     else:
         labels, classes = _number_classes(source, as_text(as_column(array)), ["-1", *placeholders])
     description = f"an array, with {'NaN' if numeric else -1} for no label"

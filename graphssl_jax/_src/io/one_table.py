@@ -54,7 +54,7 @@ def read_one_table(
     if len(table.columns) == 1:
         cause = "it has 1 column, but needs features and classes, separated by commas, semicolons, tabs or spaces"
         raise source.error(f"{cause}. For another mark, start the file with a line such as sep=|")
-    label = _find_classes(table, label_column)
+    label = (_find_values if numeric else _find_classes)(table, label_column)
     node = _find_names(table, label, named_rows)
     columns = [index for index in range(len(table.columns)) if index not in (node, label)]
     columns = columns[1:] if columns[:1] == [0] and table.header[:1] == [""] else columns  # a frame's index
@@ -101,16 +101,29 @@ def _refuse_short_rows(table: Table, label: int, last_feature: int) -> None:
     table.refuse(is_short, "the row has fewer cells than the others. Leave a missing value's cell empty, but keep it")
 
 
-def _find_classes(table: Table, label_column: str | None) -> int:
-    def has_gaps(index: int) -> bool:
-        return bool(pc.any(pc.is_in(as_text(table.columns[index]).fill_null(""), pa.array(["", "?"]))).as_py())
+def _has_gaps(table: Table, index: int) -> bool:
+    return bool(pc.any(pc.is_in(as_text(table.columns[index]).fill_null(""), pa.array(["", "?"]))).as_py())
 
+
+def _find_values(table: Table, label_column: str | None) -> int:
+    if (found := table.find(headers.VALUE, "values", label_column, "label_column")) is not None:
+        return found
+    numbers = [index for index, column in enumerate(table.columns) if not holds_words(column)] or [0]
+    if len(open_ones := [index for index in numbers if _has_gaps(table, index)]) == 1:
+        return open_ones[0]
+    last = (open_ones or numbers)[-1]
+    example = option("label_column", table.header[last] if table.header else str(last + 1))
+    raise table.source.error(f"it is not plain which column holds the values. Choose, as with {example}")
+
+
+def _find_classes(table: Table, label_column: str | None) -> int:
     if (found := table.find(headers.LABEL, "labels", label_column, "label_column")) is not None:
         return found
     last = len(table.columns) - 1
     # Only the last column is a safe guess, and only if it holds words, and no other column of words has gaps.
     if holds_words(table.columns[last]) and (
-        not table.header or [i for i in range(last + 1) if holds_words(table.columns[i]) and has_gaps(i)] == [last]
+        not table.header
+        or [i for i in range(last + 1) if holds_words(table.columns[i]) and _has_gaps(table, i)] == [last]
     ):
         return last
     example = option("label_column", table.header[-1] if table.header else str(last + 1))

@@ -13,6 +13,7 @@ from graphssl_jax._src.base.numerics import inverse_power_of_two, safe_divide
 from graphssl_jax._src.base.progress import may_go_on
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.stored import public
+from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.linalg.columns import Columns
 from graphssl_jax._src.linalg.solvers import LinearMap, Solution, Solver, require_limits, tolerance
 
@@ -144,7 +145,7 @@ def keeps_running(ticket: Any, step: Array, size: int, errors: Array, goal: Arra
     """Now and then reports the progress of a watched solve on `size` entries, and asks whether it is to stop."""
     if ticket is None:
         return True
-    is_due = step % max(_ENTRIES_PER_REPORT // size, 1) == 0
+    is_due = step % max(tuning().batch_scale ** 2 * _ENTRIES_PER_REPORT // size, 1) == 0
     return lax.cond(is_due, may_go_on, lambda *_: True, ticket, jnp.log(errors.max()) / jnp.log(goal))
 
 

@@ -32,8 +32,8 @@ def graph_filter(graph: Graph, x: ArrayLike, function: Callable[[Array], Array],
         x: `float[n, ...]`.
         function: Maps an array of eigenvalues, which lie from 0 to 2, elementwise. An isolated node's is 1.
         order: The degree of the polynomial that stands in for it, at most 1,024. Left out, as much as the dtype's
-            precision needs, or 96 if the function holds traced values. If that is off by over 0.1%, a plain call warns
-            and a traced one gives NaN. Static.
+            precision needs, or 96 if the function holds traced values. If that default is off by over 0.1%, a plain
+            call warns and a traced one gives NaN. A given order is not checked. Static.
 
     >>> pair = gs.from_edges([0], [1], num_nodes=2)
     >>> gs.graph_filter(pair, [4.0, 0.0], lambda v: jnp.exp(-20 * v)).round(3).tolist()

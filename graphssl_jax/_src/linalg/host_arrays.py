@@ -10,6 +10,7 @@ from jax import Array
 
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.sizes import padded, to_device
+from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.graph.layout import SparseLayout, sparse_layout
 
 _MAX_SMALL_ENTRIES = 2**18
@@ -50,11 +51,11 @@ def map_rows(
 ) -> np.ndarray:
     """Returns the program `function(rows, *others)`, from blocks padded to one shape. NumPy may run it on few rows."""
     is_small = numpy_too and len(rows) <= _MAX_SMALL_ROWS
-    others = others if is_small else jax.device_put(others)
+    others, size = others if is_small else jax.device_put(others), tuning().batch_scale * _BLOCK_ROWS
 
     def on_block(block: np.ndarray) -> np.ndarray:
         if is_small:
             return function.__wrapped__(block, *others)  # type: ignore[attr-defined]
-        return np.asarray(function(padded(block, (_BLOCK_ROWS, width or block.shape[1])), *others))[: len(block)]
+        return np.asarray(function(padded(block, (size, width or block.shape[1])), *others))[: len(block)]
 
-    return np.concatenate([on_block(rows[start : start + _BLOCK_ROWS]) for start in range(0, len(rows), _BLOCK_ROWS)])
+    return np.concatenate([on_block(rows[start : start + size]) for start in range(0, len(rows), size)])

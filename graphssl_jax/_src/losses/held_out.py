@@ -8,6 +8,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph, require_graph
+from graphssl_jax._src.graph.hypergraph import as_graph
 from graphssl_jax._src.losses.supervised import weighted_mean
 from graphssl_jax._src.propagation.rules import Rule, as_distributions, log_probabilities, run_rule
 from graphssl_jax._src.propagation.scores import predict
@@ -32,7 +33,7 @@ def held_out_loss(graph: Graph, targets: ArrayLike, held_out: ArrayLike, *, prop
     >>> round(float(jnp.exp(-loss)), 3)
     0.75
     """
-    require_graph(graph)
+    require_graph(as_graph(graph))
     targets = as_distributions("targets", targets, graph.num_nodes)
     held_out = checks.as_mask("held_out", held_out, graph.num_nodes)
     if checks.is_concrete(targets, held_out):

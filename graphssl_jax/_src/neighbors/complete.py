@@ -12,6 +12,7 @@ from graphssl_jax._src.graph.matrices import all_pairs_graph
 from graphssl_jax._src.neighbors import distances, kernels
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.neighbors.outliers import tamed
 
 _RIM_NEIGHBOR = 10
 
@@ -53,6 +54,7 @@ def _scaled_among_all(x: Array, bandwidth: Array | None, metric: Metric) -> Arra
         unit = 1 / inverse_power_of_two(scale)
         return distances.all_squared_distances(points * unit).clip(max=jnp.finfo(x.dtype).max) * (scale / unit) ** 2
 
+    x = tamed(x, x)[0] if bandwidth is None and metric == "euclidean" else x
     squared = kernels.scaled_distances(x, bandwidth, metric, measure)
     if bandwidth is None:
         closeness = jnp.where(squared > 0, -lax.stop_gradient(squared), -jnp.inf)

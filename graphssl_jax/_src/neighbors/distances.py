@@ -12,16 +12,20 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_rsqrt, safe_sqrt, take
 from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.frames.preparation import as_point_arrays
 
 Metric = Literal["euclidean", "cosine"]
 
-# The most numbers in one temporary block.
-BLOCK_SIZE = 2**23
-_CACHED_SIZE = 2**18
+_BLOCK_SIZE = 2**23
 # The size of the largest scaled coordinate. In float32, distances down to 1e-22 of it then stay exact when squared.
 _HEADROOM = 2.0**24
 _NEARLY_PARALLEL, _SAMPLE_ROWS = 1e-3, 1000
+
+
+def block_size() -> int:
+    """The most numbers in one temporary block."""
+    return _BLOCK_SIZE * tuning().batch_scale
 
 
 def as_points(name: str, x: ArrayLike, metric: Metric, *, width: int | None = None) -> Array:
@@ -83,7 +87,7 @@ def _useful_shift(points: ArrayLike, dtype: np.dtype) -> np.ndarray | None:
     if not isinstance(points, np.ndarray) or points.itemsize <= dtype.itemsize:
         return None
     shift = nearest_corner(points)
-    blocks = np.array_split(points, 1 + points.size // BLOCK_SIZE)
+    blocks = np.array_split(points, 1 + points.size // _BLOCK_SIZE)
     return shift if shift.any() and any((block.astype(dtype) != block).any() for block in blocks) else None
 
 
@@ -118,8 +122,17 @@ def embedded(x: Array, queries: Array | None, metric: Metric) -> tuple[Array, Ar
 
 def safe_scale(*points: Array) -> Array:
     """Returns an exact factor that keeps squared distances from overflowing or underflowing."""
-    unit = inverse_power_of_two(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
-    return jnp.minimum(unit * _HEADROOM, 1 / jnp.finfo(unit.dtype).tiny)
+    return _scale_for(jnp.stack([jnp.maximum(x.max(), -x.min()) for x in points]).max())
+
+
+def row_scales(queries: Array, x: Array, indices: Array, is_listed: Array | bool = True) -> Array:
+    """Returns a `safe_scale` for each query and the rows that it lists, `[m, 1]`."""
+    own, others = (jnp.abs(lax.stop_gradient(points)).max(axis=1) for points in (queries, x))
+    return _scale_for(jnp.maximum(own, jnp.where(is_listed, take(others, indices), 0).max(axis=1)))[:, None]
+
+
+def _scale_for(largest: Array) -> Array:
+    return jnp.minimum(inverse_power_of_two(largest) * _HEADROOM, 1 / jnp.finfo(largest.dtype).tiny)
 
 
 def in_metric(squared: Array, scale: Array, metric: Metric) -> Array:
@@ -138,13 +151,17 @@ def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int)
 
 @jax.custom_jvp
 def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Array) -> Array:
-    """Returns |scale · (queries[i] - x[indices[i, j]])|², in O(m·d) memory, under `grad` too."""
-    size = max(1, min(len(indices), _CACHED_SIZE // (indices.shape[1] * x.shape[1])))
+    """Returns |scale · (queries[i] - x[indices[i, j]])|², in O(m·d) memory, under `grad` too.
+
+    `scale` is one number, `[d]` or `[m, 1]`.
+    """
+    size = max(1, min(len(indices), tuning().cached_size // (indices.shape[1] * x.shape[1])))
 
     def add_block(block: Array, squared: Array) -> Array:
         # The last block is moved back to fit, and so overlaps the one before.
         own, ids = (lax.dynamic_slice_in_dim(a, block * size, size) for a in (queries, indices))
-        found = (((own[:, None] - take(x, ids)) * scale) ** 2).sum(axis=-1)
+        factor = lax.dynamic_slice_in_dim(scale, block * size, size)[:, None] if scale.ndim == 2 else scale
+        found = (((own[:, None] - take(x, ids)) * factor) ** 2).sum(axis=-1)
         return lax.dynamic_update_slice_in_dim(squared, found, block * size, 0)
 
     squared = jnp.zeros(indices.shape, jnp.result_type(queries, x, scale))
@@ -164,7 +181,7 @@ def _listed_squared_distances_jvp(primals: tuple[Array, ...], tangents: tuple[Ar
 @jax.custom_jvp
 def all_squared_distances(x: Array) -> Array:
     """Returns the squared distances between all rows of `x`, in O(n²) memory, under `grad` too."""
-    rows = max(1, min(len(x), BLOCK_SIZE // x.size))
+    rows = max(1, min(len(x), block_size() // x.size))
     return lax.map(jax.checkpoint(lambda row: ((row - x) ** 2).sum(axis=1)), x, batch_size=rows)
 
 

@@ -23,13 +23,13 @@ from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.sizes import in_size_classes, is_worth_padding, to_device
 from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.neighbors import distances
-from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
+from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.listed import Neighbors, as_neighbor_count
-from graphssl_jax._src.neighbors.refine import refined
+from graphssl_jax._src.neighbors.outliers import has_huge_rows, tamed, usual_centre
 
 _SPARE_CANDIDATES = 4
 _BLOCK_ROWS = 256
-_MAX_BLOCK_SIZE = 8 * BLOCK_SIZE
+_MAX_BLOCK_SIZE = 2**26
 # Multiplications between two updates of the progress bar, and what picking the best costs a pair, in the same unit.
 _BATCH_WORK = 2**37
 _SELECTION_WORK = 64
@@ -47,7 +47,8 @@ def nearest_neighbors(
     """Finds exact nearest neighbours, in O(m·n·d) time and without an m x n array.
 
     The distances can be differentiated by `x` and `queries`. In float32, those below 1e-22 of the
-    largest coordinate lose digits, and in the end read as zero. Among equally near points, rounding decides.
+    largest coordinate lose digits, but a few huge rows, such as fill values, do not count in that. Among equally near
+    points, rounding decides.
 
     Args:
         x: `[n, d]`, the points to search.
@@ -77,21 +78,20 @@ def _search_and_measure(x: Array, queries: Array | None, k: int, metric: Metric,
     return measured(x, queries, search(x, queries, k, metric, mesh), metric)
 
 
-@program(static=("metric", "refine"), brief=True)
-def measured(x: Array, queries: Array | None, indices: Array, metric: Metric, *, refine: bool = False) -> Neighbors:
-    """Adds differentiable distances to a search's indices. `refine` uses them to mend and order approximate ones."""
-    is_self = queries is None
+@program(static="metric", brief=True)
+def measured(x: Array, queries: Array | None, indices: Array, metric: Metric) -> Neighbors:
+    """Adds differentiable distances to a search's indices, and puts each row in their order."""
     x = distances.embed(x, metric)
     queries = x if queries is None else distances.embed(queries, metric)
-    scale = distances.safe_scale(x, queries)
+    scale = distances.row_scales(queries, x, indices)
     squared = distances.listed_squared_distances(queries, x, indices, scale)
-    if refine:
-        indices, squared = refined(indices, squared, is_self=is_self)
+    _, places = lax.top_k(-lax.stop_gradient(squared), indices.shape[1])
+    indices, squared = (jnp.take_along_axis(values, places, axis=1, mode="clip") for values in (indices, squared))
     return Neighbors(indices, distances.in_metric(squared, scale, metric))
 
 
 def is_small(x: Array, queries: Array | None) -> bool:
-    return is_worth_padding(x, queries) and not _is_long(x, queries)
+    return is_worth_padding(x, queries) and not _is_long(x, queries) and not has_huge_rows(x, queries)
 
 
 def search_small(x: Array, queries: Array | None, k: int, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
@@ -122,14 +122,14 @@ def _is_long(x: Array, queries: Array | None) -> bool:
 
 def _batch_rows(x: Array) -> int:
     num_blocks = max(4, _BATCH_WORK // (_BLOCK_ROWS * len(x) * (x.shape[1] + _SELECTION_WORK)))
-    return num_blocks * _BLOCK_ROWS * tuning().search_scale
+    return num_blocks * _BLOCK_ROWS * tuning().batch_scale
 
 
 def _search(
     x: Array, queries: Array | None, k: int, metric: Metric, mesh: Mesh | None, progress: bool = False
 ) -> Array:
     is_self = queries is None
-    x, queries = distances.embedded(x, queries, metric)
+    x, queries = tamed(*distances.embedded(x, queries, metric))
     ranker = _ranker(x, queries, k + is_self, len(x))
     eager = checks.is_concrete(ranker)
     return map_batches(
@@ -181,7 +181,7 @@ def _candidate_sizes(num_points: int, needed: int) -> tuple[int, int]:
 
 @program(static="needed", brief=True)
 def _ranker(x: Array, queries: Array, needed: int, count: Array | int) -> _Ranker:
-    scale, centre = distances.safe_scale(x, queries), x.sum(axis=0) * (1 / jnp.asarray(count, x.dtype))
+    scale, centre = distances.safe_scale(x, queries), usual_centre(x, count)
     # One more feature holds -|x|²/2, so that the product alone ranks the points.
     centred, padding = (x - centre) * scale, -len(x) % _candidate_sizes(len(x), needed)[1]
     centred = jnp.pad(centred, ((0, padding), (0, 0)))
@@ -223,7 +223,7 @@ def _by_products(rows: Array, x: Array, queries: Array, ranker: _Ranker, k: int,
         return indices, squared, (kth + error <= nearest_rejected) | is_tie
 
     most_rows = min(_BLOCK_ROWS, max(1, _MAX_BLOCK_SIZE // max(len(x), num_candidates * x.shape[1])))
-    block_rows = min(most_rows * tuning().search_scale, len(rows))
+    block_rows = min(most_rows * tuning().batch_scale, len(rows))
     blocks = pad_rows(rows, block_rows, mode="edge").reshape(-1, block_rows)
     return tuple(lax.collapse(a, 0, 2)[: len(rows)] for a in lax.map(search_block, blocks))
 
@@ -244,7 +244,7 @@ def redone(
 
 
 def _direct_rows(x: Array, rows: Array) -> int:
-    return max(1, min(len(rows), BLOCK_SIZE // x.size))
+    return max(1, min(len(rows), distances.block_size() // x.size))
 
 
 def _by_differences(

@@ -104,11 +104,16 @@ def scaled_to_listed(x: Array, queries: Array | None, indices: Any, bandwidth: A
 def _scaled_to_listed(
     x: Array, queries: Array | None, indices: Array, bandwidth: Array | None, metric: Metric, count: int
 ) -> Array:
+    listed = (indices >= 0) & (indices < count)
+
     def measure(points: Array, scale: Array) -> Array:
-        return distances.listed_squared_distances(points[-len(indices) :], points[: len(x)], indices, scale)
+        pairs = points[-len(indices) :], points[: len(x)], indices
+        is_unit_free = bandwidth is None and metric == "euclidean"
+        return distances.listed_squared_distances(
+            *pairs, distances.row_scales(*pairs, listed) if is_unit_free else scale
+        )
 
     squared = scaled_distances(x if queries is None else jnp.concatenate([x, queries]), bandwidth, metric, measure)
-    listed = (indices >= 0) & (indices < count)
     if bandwidth is None:
         squared = relative_to_rim(squared, squared.max(axis=1, keepdims=True, where=listed, initial=0))
     # Keeps missing neighbours away from any pole that the kernel has at zero.

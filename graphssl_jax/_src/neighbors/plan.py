@@ -56,7 +56,7 @@ def plan_search(num_points: int, num_queries: int | None, k: int, effort: float)
     num_probes = max(1, round(_CELLS_PER_QUERY * effort))
     if num_cells < 8 * max(num_probes, 2) or num_queries < 2 * num_cells:
         return None
-    scale = tuning().search_scale
+    scale = tuning().batch_scale
     # A cell and a query's place in its batch must fit one 32-bit number.
     batch = max(1, min(num_queries, scale * _MAX_BATCH_KEYS // (num_probes * k), 2**32 // (num_cells + 1)))
     num_bins = _power_of_two(1.5 * k * math.sqrt(max(effort, 1)))

@@ -10,14 +10,15 @@ from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
-from graphssl_jax._src.base.numerics import matmul, take
+from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, take
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.progress import progress_bar
 from graphssl_jax._src.graph.graph import Graph, assemble
 from graphssl_jax._src.neighbors import distances, kernels
-from graphssl_jax._src.neighbors.distances import BLOCK_SIZE, Metric
+from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import nearest_neighbors
 from graphssl_jax._src.neighbors.kernels import Kernel, gaussian_kernel
+from graphssl_jax._src.neighbors.outliers import tamed, usual_centre
 
 # Without a capacity, a radius that joins almost everything would otherwise exhaust the memory.
 MAX_UNCAPPED_EDGES = 50_000_000
@@ -96,10 +97,11 @@ def _all_pairs(x: Array, radius: Array, metric: Metric, progress: bool) -> tuple
     size = len(x)
     pairs, total = [np.zeros((2, 0), np.int32)], 0
     points = distances.embed(x, metric)
-    rows = min(size, max(BLOCK_SIZE // size, 64))
+    nearer = tamed(points, points)[0]
+    rows = min(size, max(distances.block_size() // size, 64))
     with progress_bar("Finding neighbours", size, enabled=progress) as show:
         for start in range(0, size - 1, rows):
-            senders, receivers = np.nonzero(np.asarray(_maybe_within(points, start, radius, rows, metric)))
+            senders, receivers = np.nonzero(np.asarray(_maybe_within(nearer, start, radius, rows, metric)))
             candidates = np.stack([senders + start, receivers]).astype(np.int32)
             # Padding to a power of two bounds the number of compilations.
             padded = np.pad(candidates, ((0, 0), (0, (1 << max(len(senders), 1024).bit_length()) - len(senders))))
@@ -118,7 +120,7 @@ def _all_pairs(x: Array, radius: Array, metric: Metric, progress: bool) -> tuple
 def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metric: Metric) -> Array:
     """Marks, for a block of rows, the later points that a matrix product cannot rule out."""
     scale = distances.safe_scale(points)
-    centred = (points - points.mean(axis=0)) * scale
+    centred = (points - usual_centre(points)) * scale
     rows = start + jnp.arange(num_rows)
     norms = (centred**2).sum(axis=1)
     squared = norms[rows, None] + norms - 2 * matmul(centred[rows], centred.T)
@@ -129,7 +131,8 @@ def _maybe_within(points: Array, start: int, radius: Array, num_rows: int, metri
 
 @program(static="metric", brief=True)
 def _within(points: Array, senders: Array, receivers: Array, radius: Array, metric: Metric) -> Array:
-    scale = distances.safe_scale(points)
+    # What overflows or underflows in this unit is far from the radius.
+    scale = inverse_power_of_two(radius if metric == "euclidean" else jnp.ones_like(radius))
     return distances.in_metric(_pair_distances(senders, receivers, points, scale), scale, metric) <= radius
 
 
@@ -138,7 +141,7 @@ def _pair_distances(senders: Array, receivers: Array, points: Array, scale: Arra
     def block(ends: Array) -> Array:
         return (((take(points, ends[0]) - take(points, ends[1])) * scale) ** 2).sum(axis=1)
 
-    width = max(1, min(len(senders), max(len(points), BLOCK_SIZE // points.shape[1])))
+    width = max(1, min(len(senders), max(len(points), distances.block_size() // points.shape[1])))
     ends = jnp.pad(jnp.stack([senders, receivers]), ((0, 0), (0, -len(senders) % width)))
     return lax.map(block, ends.reshape(2, -1, width).swapaxes(0, 1)).ravel()[: len(senders)]
 

@@ -13,6 +13,7 @@ from graphssl_jax._src.neighbors import distances
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import search
 from graphssl_jax._src.neighbors.listed import Neighbors, as_indices, as_neighbor_count, usable_indices
+from graphssl_jax._src.neighbors.outliers import tamed
 
 # Squared distances within this many roundings of each other are a tie.
 _TIE = 16
@@ -63,7 +64,7 @@ def _estimate_recall(
     key: Array, x: Array, queries: Array | None, indices: Array, k: int, metric: Metric, num_samples: int
 ) -> Array:
     is_self = queries is None
-    x, queries = distances.embedded(x, queries, metric)
+    x, queries = tamed(*distances.embedded(x, queries, metric))
     # One query from each of equal stretches: no repeats, and no shuffle of them all.
     bounds = np.linspace(0, len(queries), num_samples + 1).astype(np.int32)
     rows = jax.random.randint(key, (num_samples,), bounds[:-1], bounds[1:], jnp.int32)

@@ -24,13 +24,12 @@ def plot_reliability(probabilities: Any, labels: ArrayLike, *, ax: Any = None, l
 
     Args:
         probabilities: `float[n, C]`, or a result of `classify`.
-        labels: `int[n]`, the true classes of nodes that the method did not see, and -1 elsewhere.
+        labels: `int[n]`, the true classes of nodes that the method did not see, and -1 elsewhere. For a result, its
+            classes' names will do.
         ax: Matplotlib's axes. Left out, new ones.
         label: The name in the legend, which also gives the calibration error.
     """
-    confidence, hits = confidence_and_hits(
-        "plot_reliability", getattr(probabilities, "probabilities", probabilities), labels
-    )
+    confidence, hits = confidence_and_hits("plot_reliability", probabilities, labels)
     counts, confidences, accuracies = reliability(confidence, hits)
     ax, error = _axes(ax), f"error {mean_gap(confidence, hits):.1%}"
     (line,) = ax.plot(confidences, accuracies, linewidth=1, label=f"{label}: {error}" if label else error)
@@ -46,9 +45,7 @@ def plot_accuracy_kept(probabilities: Any, labels: ArrayLike, *, ax: Any = None,
 
     The arguments are those of `plot_reliability`.
     """
-    confidence, hits = confidence_and_hits(
-        "plot_accuracy_kept", getattr(probabilities, "probabilities", probabilities), labels
-    )
+    confidence, hits = confidence_and_hits("plot_accuracy_kept", probabilities, labels)
     # Equal confidences are kept or dropped together.
     _, places, counts = np.unique(-confidence, return_inverse=True, return_counts=True)
     kept, ax = np.cumsum(counts), _axes(ax)

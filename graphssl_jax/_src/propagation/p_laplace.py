@@ -27,7 +27,9 @@ from graphssl_jax._src.propagation.targets import check_problem, labelled_rows
 _ROUGH = ConjugateGradient(tol=3e-2, max_steps=300)
 _STAGE_GROWTH = 1.3
 # As shares of the largest: the gap below which an edge's cost turns quadratic, and the least factor on a weight.
-_SMALL_GAP, _LEAST_FACTOR = 1e-4, 1e-12
+_SMALL_GAP, _LEAST_FACTOR = 1e-4, 1e-30
+# A gap of this share must not be lost below that factor.
+_CLEAR_GAP = 2e-3
 
 
 def reweighted_laplace(
@@ -75,7 +77,8 @@ def p_laplace(
     Args:
         graph: An undirected graph.
         targets: As in `harmonic`.
-        p: Above one. May be traced. The steps grow in number with it, and as it nears one.
+        p: Above one. May be traced. The steps grow in number with it, and as it nears one. From about 13, small gaps
+            underflow, and it may not converge.
         mask: As in `harmonic`.
         tol: Stop when a full step would change no score by more than this share of the targets' range. `None` is 1e-4
             in float32 and 1e-8 in float64.
@@ -107,11 +110,10 @@ class _State(NamedTuple):
 def _p_laplace(graph: Graph, targets: Array, mask: Array | None, p: Array, tol: Any, max_steps: Any) -> Propagation:
     targets, labelled = labelled_rows(graph, targets, mask)
     dtype, reached = targets.dtype, reaching(graph, labelled)
-    graph, p, free = (
-        graph.with_weights(real_weights(graph).astype(dtype)),
-        p.astype(dtype),
-        (reached & ~labelled)[:, None],
-    )
+    p, free = p.astype(dtype), (reached & ~labelled)[:, None]
+    # An edge between two labels changes nothing, but its gap would dwarf the others.
+    matters = (take(free, graph.senders) | take(free, graph.receivers))[:, 0]
+    graph = graph.with_weights(real_weights(graph).astype(dtype) * matters)
     tol = (1e-8 if dtype == jnp.float64 else 1e-4) if tol is None else tol
     found = _minimum(*lax.stop_gradient((graph, targets, labelled, reached, p)), tol, max_steps)
 
@@ -137,29 +139,40 @@ def _minimum(
     graph: Graph, targets: Array, labelled: Array, reached: Array, p: Array, tol: Any, max_steps: Any
 ) -> Solution:
     rows = labelled[:, None]
-    span = (targets.max(axis=0, where=rows, initial=-jnp.inf) - targets.min(axis=0, where=rows, initial=jnp.inf)).max()
+    low, high = targets.min(axis=0, where=rows, initial=jnp.inf), targets.max(axis=0, where=rows, initial=-jnp.inf)
+    span = (high - low).max()
 
     def advance(state: _State) -> _State:
         reweighted = _reweighted(graph, state.x, state.power)
         step = laplacian_solve(reweighted, -_net_flows(reweighted, state.x), mask=labelled | ~reached, solver=_ROUGH)
-        change = jnp.where(span > 0, jnp.abs(step.value).max() / span, 0 * step.value.max())
-        # The Hessian lies between one and p - 1 times that Laplacian.
-        x = state.x + jnp.minimum(2 / state.power, 1) * step.value
+        change = safe_divide(jnp.abs(step.value).max(), span)
+        # The Hessian lies between one and p - 1 times that Laplacian. A step of 2/p would suit both, but can swing.
+        x = jnp.where(
+            reached[:, None], (state.x + step.value / jnp.maximum(0.75 * state.power - 0.5, 1)).clip(low, high), 0
+        )
         power = jnp.clip(p, state.power / _STAGE_GROWTH, state.power * _STAGE_GROWTH)
-        return _State(x, power, jnp.where(state.power == p, change, change + 1), step.converged, state.num_steps + 1)
+        return _State(x, power, jnp.where(state.power == p, change, jnp.inf), step.converged, state.num_steps + 1)
 
     # A component whose labels agree then has nothing to solve for.
     roots = component_roots(graph)
     x = jnp.where(rows | ~reached[:, None], targets, take(targets, first_marked(roots, labelled)))
     start = _State(x, jnp.full_like(p, 2), jnp.full_like(p, jnp.inf), jnp.array(False), jnp.int32(0))
     last = lax.while_loop(lambda state: (state.change > tol) & (state.num_steps < max_steps), advance, start)
-    return Solution(last.x, (last.change <= tol) & last.is_sound, last.num_steps, last.change)
+    squares = _squared_gaps(graph, last.x)
+    is_lost = (squares > _CLEAR_GAP**2) & (squares ** (p / 2 - 1) < _LEAST_FACTOR)
+    return Solution(last.x, (last.change <= tol) & last.is_sound & ~is_lost.any(), last.num_steps, last.change)
+
+
+def _squared_gaps(graph: Graph, x: Array) -> Array:
+    """As shares of the largest."""
+    squares = jnp.where(graph.weights > 0, ((take(x, graph.senders) - take(x, graph.receivers)) ** 2).sum(axis=1), 0)
+    return safe_divide(squares, lax.stop_gradient(squares.max(initial=0)))
 
 
 def _reweighted(graph: Graph, x: Array, p: Array) -> Graph:
-    squares = jnp.where(graph.weights > 0, ((take(x, graph.senders) - take(x, graph.receivers)) ** 2).sum(axis=1), 0)
-    squares = safe_divide(squares, lax.stop_gradient(squares.max(initial=0))) + _SMALL_GAP**2
-    return graph.with_weights(graph.weights * (squares ** (p / 2 - 1) + _LEAST_FACTOR))
+    return graph.with_weights(
+        graph.weights * ((_squared_gaps(graph, x) + _SMALL_GAP**2) ** (p / 2 - 1) + _LEAST_FACTOR)
+    )
 
 
 def _net_flows(graph: Graph, x: Array) -> Array:

@@ -39,7 +39,7 @@ def personalized_pagerank(
 
     Args:
         graph: Any graph.
-        seeds: `float[n, C]` or `float[n]`, not negative: where each walk starts. Or `int[C]`, a node for each walk.
+        seeds: `float[n, C]` or `float[n]`, not negative: where each walk starts. Or node ids, one for each walk.
         alpha: In [0, 1). May be traced and differentiated.
         mask: `bool[n]`, the rows of `seeds` that count.
         tol: As in `fixed_point`, for four steps.
@@ -51,8 +51,14 @@ def personalized_pagerank(
     """
     require_graph(graph)
     size, seeds = graph.num_nodes, checks.as_array(seeds)
-    if seeds.ndim == 1 and jnp.issubdtype(seeds.dtype, jnp.integer):
-        seeds = np.arange(size, dtype=np.int32)[:, None] == checks.as_ids("seeds", seeds, stop=size)
+    if seeds.ndim <= 1 and jnp.issubdtype(seeds.dtype, jnp.integer):
+        if seeds.shape == (size,) and size > 2 and checks.is_concrete(seeds) and np.max(seeds) <= 1:
+            raise ValueError(
+                "seeds holds integers, which are node ids. For a weight on each node, pass floats or booleans."
+            )
+        seeds = np.arange(size, dtype=np.int32).reshape(size, *[1] * seeds.ndim) == checks.as_ids(
+            "seeds", seeds, stop=size
+        )
     seeds = checks.as_float("seeds", seeds, (size, None)[: max(seeds.ndim, 1)], "a row for each node, or else node ids")
     checks.as_size("the number of seeds", seeds.size)
     mask = graph.node_mask if mask is None else checks.as_mask("mask", mask, size)
@@ -99,7 +105,7 @@ def flow_graph(graph: Graph) -> tuple[Graph, Array]:
 @program(brief=True)
 def _flows(graph: Graph) -> tuple[Array, Array]:
     ranks = personalized_pagerank(graph, graph.node_mask.astype(graph.weights.dtype), alpha=_FLOW_ALPHA)
-    shares = ranks.scores * jnp.where(ranks.converged, graph.num_nodes, jnp.nan)
+    shares = ranks.scores * jnp.where(ranks.converged, graph.node_mask.sum(), jnp.nan).astype(graph.weights.dtype)
     return _FLOW_ALPHA * take(shares, graph.senders) * safe_divide(
         real_weights(graph), take(degrees(graph), graph.senders)
     ), shares

@@ -12,6 +12,7 @@ from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.hypergraph import Hypergraph
 from graphssl_jax._src.propagation.result import Propagation
 from graphssl_jax._src.propagation.scores import probabilities, refuse_whole_result
 
@@ -47,10 +48,10 @@ def run_rule(name: str, rule: Rule, graph: Graph, targets: Array, **options: Any
     return result if isinstance(result, Propagation) else Propagation(jnp.asarray(scores))
 
 
-def run_builder(build_graph: Callable[[Any], Graph], argument: Any) -> Graph:
+def run_builder(build_graph: Callable[[Any], Graph], argument: Any) -> Any:
     require_function("build_graph", build_graph, "one that calls knn_graph, complete_graph or graph.with_weights")
     graph = build_graph(argument)
-    if not isinstance(graph, Graph):
+    if not isinstance(graph, Graph | Hypergraph):
         raise TypeError(f"build_graph returned a {type(graph).__name__}, but must return a Graph.")
     return graph
 

@@ -64,7 +64,7 @@ def check_problem(
 
 def _shape_advice(graph: Graph, targets: Array) -> str:
     is_short = targets.ndim == 2 and len(targets) < graph.num_nodes
-    if is_short and not (checks.is_concrete(graph.node_mask) and np.all(graph.node_mask)):
+    if is_short and not (checks.is_concrete(graph.node_mask) and np.asarray(graph.node_mask).all()):
         return "a row for each node, padding included; pad the targets with zeros, or the labels with -1"
     return "a row for each node; make them from labels with one_hot, or from values with values[:, None]"
 

@@ -14,10 +14,9 @@ from jax import Array, lax
 
 from graphssl_jax._src.base.bits import Seeds, stream_bits, unit_interval
 from graphssl_jax._src.base.numerics import any_true, take
+from graphssl_jax._src.base.tuning import tuning
 from graphssl_jax._src.sampling.rows import Rows
 
-# Enough for XLA to use several threads. Fewer lanes get more walks each, and so finish closer together.
-_CPU_LANES = 16384
 _DRAWS_PER_ROUND = 4
 
 
@@ -36,7 +35,8 @@ def second_order_walks(
 ) -> Array:
     """Returns `int32[len(starts), length]`, for a length of at least 2 and starts that are nodes or -1."""
     count = len(starts)
-    turns = -(-count // _CPU_LANES) if jax.default_backend() == "cpu" else 1
+    # Fewer lanes get more walks each, and so finish closer together.
+    turns = -(-count // tuning().walk_lanes)
     num_lanes = -(-count // turns)
     # Logarithms of the three biases, over the bound that rejection uses. Only going back may exceed it.
     log_biases = -jnp.log(jnp.stack([p, jnp.ones_like(p), q])).astype(jnp.float32)

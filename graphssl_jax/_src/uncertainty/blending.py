@@ -58,7 +58,6 @@ def fit_blend(
     pull: float,
     bias: np.ndarray | None = None,
     bias_penalty: float = _BIAS_PENALTY,
-    importance: np.ndarray | None = None,
 ) -> Blend:
     """Fits on held-out `evidence[K, m, C]` in a random order, of which it reads enough rows.
 
@@ -69,7 +68,6 @@ def fit_blend(
         pull: How strongly, as the inverse variance of a Gaussian prior.
         bias: `float[C]`, what the bias is pulled towards. Left out, zeros.
         bias_penalty: How strongly. Infinity holds it there.
-        importance: `float[C]`, the weight of a label of each class.
     """
     import scipy.optimize  # takes a third of a second
 
@@ -78,7 +76,7 @@ def fit_blend(
     # Classes come first, since NumPy is slow to reduce a short last axis.
     flat = evidence[:, : len(labels)].transpose(0, 2, 1).reshape(count, -1).astype(np.float64)
     centre = np.zeros(num_classes) if bias is None else bias
-    each, truth = np.ones(len(labels)) if importance is None else importance[labels], (labels, np.arange(len(labels)))
+    truth = labels, np.arange(len(labels))
     total = usual_total(num_classes)
     # The unknowns are in units that suit the optimiser's first steps.
     unit, bias_unit = (len(labels) / 10 + pull + 1) ** -0.5, (len(labels) / 10 + bias_penalty) ** -0.5
@@ -89,11 +87,11 @@ def fit_blend(
         logits -= logits.max(axis=0)
         slopes = np.exp(logits)
         totals = slopes.sum(axis=0)
-        slopes *= each / totals
-        slopes[truth] -= each
+        slopes /= totals
+        slopes[truth] -= 1
         excess, away = weights.sum() / total - 1, weights - weights.sum() * default
         restoring = bias_penalty * offsets if bias_unit else offsets
-        loss = each @ (np.log(totals) - logits[truth]) + (pull * away @ away + excess**2 + restoring @ offsets) / 2
+        loss = (np.log(totals) - logits[truth]).sum() + (pull * away @ away + excess**2 + restoring @ offsets) / 2
         by_weights = flat @ slopes.ravel() + pull * (away - away @ default) + excess / total
         return loss, np.append(unit * by_weights, bias_unit * (slopes.sum(axis=1) + restoring))
 

@@ -1,6 +1,7 @@
 """From scores to probabilities that mean what they say."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -8,6 +9,7 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.sizes import to_device
+from graphssl_jax._src.frames.labels import numbered
 from graphssl_jax._src.propagation.scores import refuse_whole_result
 from graphssl_jax._src.uncertainty.blending import Blend, as_evidence, fit_blend, log_shares, softmax
 
@@ -99,6 +101,9 @@ def mean_gap(confidence: np.ndarray, hits: np.ndarray) -> float:
 
 
 def confidence_and_hits(function: str, probabilities: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    if classes := getattr(probabilities, "classes", None):
+        labels = _as_places(labels, classes)
+    probabilities = getattr(probabilities, "probabilities", probabilities)
     checks.require_untraced(function, probabilities, labels)
     shares = np.asarray(as_probabilities(probabilities))
     labels = checks.as_ids("labels", labels, shares.shape[:1], "one for each row", start=-1, stop=shares.shape[1])
@@ -139,3 +144,11 @@ def estimate_shares(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray
         if abs(shares - last).max() < 1e-4:
             break
     return shares
+
+
+def _as_places(labels: Any, classes: tuple[Any, ...]) -> Any:
+    """Takes a result's classes by name too."""
+    found, names = numbered({"labels": labels}, None)
+    if unknown := set(names or ()) - set(classes):
+        raise ValueError(f"labels holds {unknown.pop()!r}, which is not among the result's classes.")
+    return found["labels"] if names is None else np.array([*map(classes.index, names), -1])[found["labels"]]

@@ -90,8 +90,8 @@ def influence(
     """Returns `float[n, C]`: what each label adds to one node's scores. The rows add up to those scores.
 
     The other arguments are those of `leave_one_out`. For `label_spreading` it takes one column of a solve. For another
-    `rule`, it is the targets times the gradient of each score. That adds up if the scores double when the targets do,
-    as with all of ours that have derivatives.
+    `rule`, it is the targets times the gradient of each score. That adds up if the scores double when the targets
+    do. Any other rule, such as `personalized_pagerank`, is refused, or gives NaN if traced.
 
     >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
     >>> gs.influence(path, gs.one_hot([0, -1, 1], 2), 1, rule=gs.harmonic).round(3).tolist()
@@ -103,7 +103,15 @@ def influence(
         unit = (np.arange(len(targets))[:, None] == node).astype(targets.dtype)
         return scores_of(graph, unit, np.ones(len(targets), bool)) * targets
     scores, pull_back = jax.vjp(lambda given: scores_of(graph, given, labelled)[node], targets)
-    return lax.map(lambda unit: (pull_back(unit)[0] * targets).sum(axis=1), jnp.eye(len(scores), dtype=scores.dtype)).T
+    shares = lax.map(
+        lambda unit: (pull_back(unit)[0] * targets).sum(axis=1), jnp.eye(len(scores), dtype=scores.dtype)
+    ).T
+    is_off = jnp.abs(shares.sum(axis=0) - scores).max() > 0.05 * jnp.abs(scores).max() + 1e-4 * jnp.abs(shares).max()
+    if checks.is_concrete(is_off) and is_off:
+        raise ValueError(
+            "The scores of rule do not grow in proportion to the targets, so they are no sum over the labels."
+        )
+    return jnp.where(is_off, jnp.nan, shares)
 
 
 def edge_influence(

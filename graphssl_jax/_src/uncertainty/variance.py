@@ -36,8 +36,8 @@ def posterior_variance(
         graph: An undirected graph.
         mask: `bool[n]`, the labelled nodes.
         shift: The prior's precision: one number or `float[n]`, not negative.
-        num_samples: Draws of the field, each a column of a sparse solve. The relative error is at most √(2 / that).
-            Static, and rounded up to a multiple of 32.
+        num_samples: Draws of the field, each a column of a sparse solve. The relative standard error is at most √(2 /
+            that). Static, and rounded up to a multiple of 32.
 
     >>> path = gs.from_edges([0, 1], [1, 2], num_nodes=4)
     >>> gs.posterior_variance(jax.random.key(0), path, [True, False, True, False]).tolist()
