@@ -27,7 +27,7 @@ def test_the_accelerators_blocks_find_the_same_neighbours(as_accelerator):
     x = RNG.normal(size=(5003, 3)).astype(np.float32)
     expected = KDTree(x).query(x, 6)[0][:, 1:]
     np.testing.assert_allclose(gs.nearest_neighbors(x, k=5).distances, expected, rtol=1e-4)
-    assert plan_search(len(x), None, 5, 1.0).tile > 256
+    assert plan_search(len(x), None, 5, 1.0).group > 1
     found = gs.approximate_neighbors(jax.random.key(0), x, k=5)
     assert np.isclose(found.distances, expected, rtol=1e-4).mean() > 0.98
 

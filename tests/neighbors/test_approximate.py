@@ -6,8 +6,7 @@ import pytest
 from scipy.spatial import KDTree
 
 import graphssl_jax as gs
-from graphssl_jax._src.neighbors import approximate, plan
-from graphssl_jax._src.neighbors import exact as neighbors
+from graphssl_jax._src.neighbors import approximate, descent, plan
 
 pytestmark = pytest.mark.large
 
@@ -43,12 +42,13 @@ def test_effort_buys_recall_and_the_estimate_follows_it():
     np.testing.assert_allclose(estimates, [low, high], atol=0.03)
 
 
-def test_a_point_takes_a_nearer_one_that_found_it():
-    x = np.float32([[0], [1], [3], [10]])
-    # Point 1 misses 0, which found it. Point 2 keeps its own, since 3 is farther.
-    found = neighbors.measured(x, None, np.int32([[1], [2], [1], [2]]), "euclidean", refine=True)
-    assert found.indices.ravel().tolist() == [1, 0, 1, 2]
-    assert found.distances.ravel().tolist() == [1, 1, 2, 7]
+def test_a_point_takes_a_nearer_one_that_found_it_or_that_its_neighbour_found():
+    x, indices = np.float32([[0], [1], [3], [10], [12.5], [12]]), np.int32([[1], [2], [1], [4], [5], [4]])
+    # Point 1 misses 0, which found it, and point 3 misses 5, which its neighbour found.
+    found = descent.descend(
+        np.arange(6), x, indices, descent.linked(indices), plan.plan_search(SIZE, None, 1, 1.0), None
+    )
+    assert found.ravel().tolist() == [1, 0, 1, 5, 5, 4]
 
 
 def test_the_gradient_is_that_of_the_listed_distances():
@@ -108,14 +108,17 @@ def test_a_query_whose_cells_hold_too_few_points_is_searched_exactly(monkeypatch
     completed, missing = approximate._completed, []
 
     def counting(indices, *rest):
-        missing.append(np.asarray(indices).max(axis=1) == SIZE)
+        missing.extend(
+            [np.asarray(indices).max(axis=1) == SIZE, np.asarray(rest[0] * abs(x).max() / abs(rest[0]).max())]
+        )
         return completed(indices, *rest)
 
     monkeypatch.setattr(approximate, "_completed", counting)
     found = gs.approximate_neighbors(KEY, x, k=K, effort=ONE_CELL)
-    (rows,) = missing
-    assert rows.any()
+    assert missing[0].any()
     recall(found, x)
+    # The search has the points in another order.
+    rows = KDTree(x).query(missing[1][missing[0]])[1]
     np.testing.assert_allclose(np.asarray(found.distances)[rows], KDTree(x).query(x[rows], K + 1)[0][:, 1:], rtol=1e-5)
 
 

@@ -71,3 +71,12 @@ def softplus(x: Array) -> Array:
 
 
 softplus.defjvps(lambda tangent, _, x: tangent * (0.5 + 0.5 * jnp.tanh(x / 2)))
+
+
+def apart(x: Array) -> Array:
+    """Returns `x`, through a step that the CPU's matrix library does not know.
+
+    XLA would hand it the arithmetic around a product too, which makes a small product four times as slow.
+    """
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, info.nexp, info.nmant) if jax.default_backend() == "cpu" else x

@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,12 +13,15 @@ from jax.sharding import Mesh
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.batches import count_threads, even_batch_size, map_batches, on_every_device
 from graphssl_jax._src.base.checks import ArrayLike
+from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.neighbors import distances
-from graphssl_jax._src.neighbors.cells import build_cells
+from graphssl_jax._src.neighbors.cells import build_cells, scaled_rows
+from graphssl_jax._src.neighbors.descent import descend, linked
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import measured, nearest_neighbors, redone
 from graphssl_jax._src.neighbors.listed import Neighbors, as_neighbor_count
+from graphssl_jax._src.neighbors.outliers import tamed
 from graphssl_jax._src.neighbors.plan import Plan, plan_search
 from graphssl_jax._src.neighbors.visits import search_cells
 
@@ -35,7 +40,7 @@ def approximate_neighbors(
     """Finds most of the nearest neighbours, in O((m + n)·√n·d) time.
 
     k-means cuts the points into about 2√n cells, and each query searches the cells nearest to it. Without
-    `queries`, a point then also considers those that found it.
+    `queries`, a point then also considers its neighbours' neighbours.
     Every query gets `k` different points, nearest first, at their true distances, which can be
     differentiated by `x` and `queries`. `estimate_recall` tells how many are the true neighbours.
     Where exact search is about as fast, as for a few thousand points or a few queries, it is used instead.
@@ -63,30 +68,38 @@ def approximate_neighbors(
     if plan is None:
         return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh, progress=progress)
     key, x, queries = on_every_device((key, x, queries), mesh)
-    indices = _search(key, *distances.embedded(*lax.stop_gradient((x, queries)), metric), plan, mesh, progress)
-    return measured(x, queries, indices, metric, refine=True)
+    points = tamed(*distances.embedded(*lax.stop_gradient((x, queries)), metric))
+    return measured(x, queries, _search(key, *points, plan, mesh, progress), metric)
 
 
 def _search(key: Array, x: Array, queries: Array, plan: Plan, mesh: Mesh | None, progress: bool) -> Array:
     cells, probes = build_cells(key, x, queries, plan, mesh, progress)
-    eager = checks.is_concrete(cells, probes)
-    threads = count_threads(probes)
-    indices = map_batches(
-        lambda rows: search_cells(rows, x, queries, cells, probes, plan, mesh),
-        len(queries),
-        size=even_batch_size(len(queries), plan.batch, mesh, threads),
-        eager=eager,
-        title="Finding neighbours",
-        progress=progress,
-        threads=threads,
+    askers = (
+        cells.points if plan.is_self else scaled_rows(queries, np.arange(len(queries), dtype=np.int32), cells.scale)
     )
-    if eager and indices.is_fully_addressable and np.asarray(indices).max() < len(x):
-        return indices
-    return _completed(indices, x, queries, cells.scale, plan.is_self)
+    eager, threads = checks.is_concrete(cells, probes), count_threads(probes)
+
+    def by_batch(title: str, function: Callable[..., Array], *shared: Any) -> Array:
+        options: Any = {"eager": eager, "title": title, "progress": progress, "threads": threads}
+        size = even_batch_size(len(queries), plan.batch, mesh, threads)
+        return map_batches(lambda rows: function(rows, *shared, plan, mesh), len(queries), size=size, **options)
+
+    indices = by_batch("Finding neighbours", search_cells, askers, cells, probes)
+    if not (eager and indices.is_fully_addressable and np.asarray(indices).max() < len(x)):
+        indices = _completed(indices, cells.points, askers, plan.is_self)
+    if plan.is_self:
+        indices = by_batch("Asking their neighbours", descend, askers, indices, linked(indices))
+    return _in_given_order(indices, cells.members, plan.is_self)
 
 
 @program(static="is_self")
-def _completed(indices: Array, x: Array, queries: Array, scale: Array, is_self: bool) -> Array:
+def _in_given_order(indices: Array, members: Array, is_self: bool) -> Array:
+    indices = take(members, indices)
+    return jnp.zeros_like(indices).at[members].set(indices, unique_indices=True) if is_self else indices
+
+
+@program(static="is_self")
+def _completed(indices: Array, x: Array, queries: Array, is_self: bool) -> Array:
     """Searches exactly for the rare query whose cells hold fewer than `k` points."""
     rows = jnp.arange(len(queries), dtype=jnp.int32)
-    return redone(indices, indices.max(axis=1) == len(x), rows, x, queries, scale, is_self, len(x))
+    return redone(indices, indices.max(axis=1) == len(x), rows, x, queries, jnp.ones((), x.dtype), is_self, len(x))

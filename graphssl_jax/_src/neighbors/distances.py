@@ -1,5 +1,6 @@
 """Distances by direct differences, which stay exact far from the origin."""
 
+import functools
 import math
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.numerics import inverse_power_of_two, matmul, safe_rsqrt, safe_sqrt, take
 from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.base.tuning import tuning
+from graphssl_jax._src.base.xla import apart
 from graphssl_jax._src.frames.preparation import as_point_arrays
 
 Metric = Literal["euclidean", "cosine"]
@@ -20,6 +22,7 @@ Metric = Literal["euclidean", "cosine"]
 _BLOCK_SIZE = 2**23
 # The size of the largest scaled coordinate. In float32, distances down to 1e-22 of it then stay exact when squared.
 _HEADROOM = 2.0**24
+NUM_PARTS = 4
 _NEARLY_PARALLEL, _SAMPLE_ROWS = 1e-3, 1000
 
 
@@ -140,6 +143,34 @@ def in_metric(squared: Array, scale: Array, metric: Metric) -> Array:
     return safe_sqrt(squared) / scale if metric == "euclidean" else squared / (2 * scale**2)
 
 
+def squared_norms(x: Array) -> Array:
+    return (x * x).sum(axis=-1)
+
+
+def gathered_squares(own: Array, x: Array, ids: Array, scale: Array | None = None) -> Array:
+    """Returns |scale · (own[i] - x[ids[i, j]])|². `scale` broadcasts against `own`."""
+    # XLA makes one loop of the gathers and the sum of the parts, which is three times as fast as storing the rows.
+    count = math.gcd(x.shape[1], NUM_PARTS)
+    parts, width = x.reshape(count * len(x), -1), x.shape[1] // count
+    ids, factors = (
+        count * ids.clip(0, len(x) - 1).astype(jnp.uint32),
+        None if scale is None else jnp.broadcast_to(scale, own.shape),
+    )
+
+    def squares(part: int) -> Array:
+        columns = np.s_[:, None, part * width : (part + 1) * width]
+        gaps = take(parts, ids + part) - own[columns]
+        return jnp.square(gaps if factors is None else gaps * factors[columns])
+
+    return apart(functools.reduce(jnp.add, map(squares, range(count)))).sum(axis=-1)
+
+
+def by_products(points: Array, point_norms: Array, queries: Array, query_norms: Array) -> Array:
+    """Returns the squared distances `[..., p, q]`, from a matrix product."""
+    products = jnp.einsum("...pd,...qd->...pq", points, queries, precision="highest")
+    return point_norms[..., None] + query_norms[..., None, :] - 2 * apart(products)
+
+
 def rounding_bound(query_norms: Array, squared_radius: Array, num_features: int) -> Array:
     """Bounds the rounding of a squared distance from a product, for points within the radius.
 
@@ -160,8 +191,8 @@ def listed_squared_distances(queries: Array, x: Array, indices: Array, scale: Ar
     def add_block(block: Array, squared: Array) -> Array:
         # The last block is moved back to fit, and so overlaps the one before.
         own, ids = (lax.dynamic_slice_in_dim(a, block * size, size) for a in (queries, indices))
-        factor = lax.dynamic_slice_in_dim(scale, block * size, size)[:, None] if scale.ndim == 2 else scale
-        found = (((own[:, None] - take(x, ids)) * factor) ** 2).sum(axis=-1)
+        factor = lax.dynamic_slice_in_dim(scale, block * size, size) if scale.ndim == 2 else scale
+        found = gathered_squares(own, x, ids, factor)
         return lax.dynamic_update_slice_in_dim(squared, found, block * size, 0)
 
     squared = jnp.zeros(indices.shape, jnp.result_type(queries, x, scale))

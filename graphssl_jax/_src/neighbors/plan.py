@@ -10,7 +10,6 @@ _MAX_CELLS = 8192
 _SAMPLES_PER_CELL = 32
 _CELLS_PER_QUERY = 10  # at an effort of one
 _MAX_BATCH_KEYS = 2**24
-_STEP_SIZE = 2**19  # distances at once, few enough to stay in the cache
 _MAX_BIN_SIZE = 16  # its comparisons are written out one by one
 
 
@@ -30,6 +29,7 @@ class Plan:
         tile: Queries in one matrix product.
         window: Points in one matrix product.
         num_bins: Bins in which a visit keeps its nearest points.
+        group: Tiles that take a step together, which spares an accelerator as many trips round the loops.
     """
 
     k: int
@@ -43,6 +43,7 @@ class Plan:
     tile: int
     window: int
     num_bins: int
+    group: int
 
 
 def plan_search(num_points: int, num_queries: int | None, k: int, effort: float) -> Plan | None:
@@ -59,20 +60,25 @@ def plan_search(num_points: int, num_queries: int | None, k: int, effort: float)
     scale = tuning().batch_scale
     # A cell and a query's place in its batch must fit one 32-bit number.
     batch = max(1, min(num_queries, scale * _MAX_BATCH_KEYS // (num_probes * k), 2**32 // (num_cells + 1)))
-    num_bins = _power_of_two(1.5 * k * math.sqrt(max(effort, 1)))
-    window = min(_power_of_two(num_points / num_cells / 2.5), _MAX_BIN_SIZE * num_bins)
+    num_bins = _power_of_two(1.5 * k * math.sqrt(max(effort, 1) * scale))
+    window = max(min(_power_of_two(scale * num_points / num_cells / 2.5), _MAX_BIN_SIZE * num_bins), num_bins)
+    tile = _power_of_two(min(max(batch * num_probes / num_cells / 4, 32), 256))
+    most_tiles = batch * num_probes // tile + num_cells
     return Plan(
         k=k,
         is_self=is_self,
         num_cells=num_cells,
         num_samples=min(num_points, _SAMPLES_PER_CELL * num_cells),
         num_probes=num_probes,
-        block=_power_of_two(min(scale * _STEP_SIZE / num_cells, num_points / 16, scale * 1024)),
+        block=_power_of_two(min(2 * tuning().cached_size / num_cells, num_points / 16, scale**2 * 1024)),
         cell_bins=next(num_cells // size for size in (_MAX_BIN_SIZE, 8, 4) if num_cells // size >= 2 * num_probes),
         batch=batch,
-        tile=_power_of_two(min(max(batch * num_probes / num_cells / 4, 32), 256) * scale),
-        window=max(window, num_bins),
+        tile=tile,
+        window=window,
         num_bins=num_bins,
+        group=1
+        if tuning().has_cheap_branches
+        else min(max(2 * tuning().cached_size // (tile * window), 1), most_tiles),
     )
 
 

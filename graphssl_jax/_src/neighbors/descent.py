@@ -1,0 +1,61 @@
+"""Mends a search of the points among themselves: a neighbour's neighbour is likely to be a neighbour.
+
+Cells miss the pairs that lie across their borders. Those misses weaken the graph along the same surfaces for everyone,
+which is worse for labelling than as many misses at random.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from graphssl_jax._src.base.mesh import map_rows, pad_rows
+from graphssl_jax._src.base.numerics import take
+from graphssl_jax._src.base.programs import program
+from graphssl_jax._src.base.tuning import tuning
+from graphssl_jax._src.neighbors import distances, selection
+from graphssl_jax._src.neighbors.plan import Plan
+
+_FAN_OUT, _NUM_FINDERS = 10, 6
+
+
+@program
+def linked(indices: Array) -> Array:
+    """Returns each point's nearest few, and some of the points that list it."""
+    near, size = indices[:, :_FAN_OUT], len(indices)
+    owners = jnp.arange(size, dtype=jnp.int32)[:, None]
+    # Finders that draw the same place are few, and the last of them keeps it.
+    places = (near, jnp.broadcast_to(owners % _NUM_FINDERS, near.shape))
+    finders = jnp.full((size, _NUM_FINDERS), -1, jnp.int32).at[places].max(owners)
+    return jnp.concatenate([near, jnp.where(finders < 0, owners, finders)], axis=1)
+
+
+@program(static=("plan", "mesh"))
+def descend(rows: Array, x: Array, indices: Array, links: Array, plan: Plan, mesh: Mesh | None) -> Array:
+    """Returns the nearest of the known points and their links, for each of `rows`."""
+
+    def improve(blocks: Array, x: Array, indices: Array, links: Array) -> Array:
+        def improve_block(rows: Array) -> Array:
+            own = take(links, rows)
+            further = take(links, own).reshape(len(rows), -1)
+            ids = jnp.concatenate([take(indices, rows), own[:, -_NUM_FINDERS:], further], axis=1)
+            squared, ids = distances.gathered_squares(take(x, rows), x, ids).T, ids.T
+            keys = selection.as_keys(squared, jnp.arange(len(ids))[:, None], len(ids))
+            return _nearest_distinct(jnp.where(ids == rows, selection.MISSING, keys), ids, plan.k)
+
+        return lax.map(improve_block, blocks)
+
+    size = int(
+        np.clip(2 * tuning().cached_size // (links.shape[1] ** 2 * x.shape[1] // distances.NUM_PARTS), 32, plan.block)
+    )
+    blocks = pad_rows(rows, size, mode="edge").reshape(-1, size)
+    return map_rows(improve, mesh, blocks, x, indices, links).reshape(-1, plan.k)[: len(rows)]
+
+
+def _nearest_distinct(keys: Array, ids: Array, count: int) -> Array:
+    def next_id(keys: Array, _: None) -> tuple[Array, Array]:
+        key = keys.min(axis=0)
+        found = jnp.take_along_axis(ids, selection.key_positions(key, len(ids))[None], axis=0, mode="clip")
+        return jnp.where(ids == found, selection.MISSING, keys), found[0]
+
+    return lax.scan(next_id, keys, length=count)[1].T
