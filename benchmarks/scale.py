@@ -5,10 +5,14 @@ The peers run warm. Everyone's settings are the cheapest that reached the recall
 """
 
 import functools
+import os
+import pathlib
+import tempfile
 from collections.abc import Callable
 
 import jax
 import numpy as np
+import pandas as pd
 from common import CACHE, in_fresh_process, load, main, peak_gigabytes, report, report_race, timed
 from shifted_mnist import few_labels, shifted_mnist
 
@@ -148,10 +152,37 @@ def million() -> None:
         report_race("points to labels", seconds, peer, search_time + graph_time + solve_time, note)
 
 
+def from_the_command_line() -> None:
+    """Ten overlapping classes on an eight-dimensional subspace of 32. It reads `SIZES` and `METHOD`."""
+    with tempfile.TemporaryDirectory() as folder:
+        x, labels, out = (f"{folder}/{name}" for name in ("x.npy", "labels.csv", "out.csv"))
+        for size in map(int, os.environ.get("SIZES", "1000000 10000000").split()):
+            rng = np.random.default_rng(0)
+            centres, axes = 1.5 * rng.standard_normal((10, 8)), rng.standard_normal((8, 32))
+            points = np.lib.format.open_memmap(x, "w+", np.float32, (size, 32))
+            for block in np.split(points, size // 10_000):
+                block[:] = (centres[np.arange(10_000) % 10] + rng.standard_normal((10_000, 8))) @ axes
+            del points, block
+            pathlib.Path(labels).write_text("id,label\n" + "".join(f"{node},{node % 10}\n" for node in range(500)))
+            command = (
+                f"classify --features {x} --labels {labels} --out {out} --method {os.environ.get('METHOD', 'auto')}"
+            )
+            seconds, peak = timed(functools.partial(in_fresh_process, run_command, command))
+            accuracy = (pd.read_csv(out)["label"] == np.arange(size) % 10).mean()
+            report(f"{size:,} points", f"{seconds:.0f} s", f"peak {peak:.1f} GB", f"accuracy {accuracy:.1%}")
+
+
+def run_command(command: str) -> float:
+    from graphssl_jax._src.cli.main import main
+
+    assert main(command.split()) == 0
+    return peak_gigabytes()
+
+
 def growth() -> None:
     time, memory = np.divide(*(our_job(count, *CONVERGED[:2]) for count in (MILLION, MILLION // 10)))
     report("from 100,000 points to 1,000,000", f"time {time:.1f}x", f"memory {memory:.1f}x")
 
 
 if __name__ == "__main__":
-    main(mnist, mnist_high_recall, million, growth)
+    main(mnist, mnist_high_recall, million, growth, from_the_command_line)

@@ -17,6 +17,7 @@ from graphssl_jax._src.candidates import folds, views
 from graphssl_jax._src.candidates.forest import forest
 from graphssl_jax._src.candidates.inputs import links, standardized, unit_rows
 from graphssl_jax._src.candidates.ridge import MAX_RANK, kernel_ridge, ridge
+from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
 from graphssl_jax._src.linalg.host_arrays import Product
 from graphssl_jax._src.methods.scaling import to_dense
 from graphssl_jax._src.propagation.poisson import poisson
@@ -34,6 +35,8 @@ _PLENTY = 40
 # With fewer, trees cannot sort out the many columns that a graph gives.
 _FOREST_LABELS = 200
 _MAX_LOGISTIC_ROWS = 2**13
+# Ample for evidence that is blended with other evidence.
+_SOLVER = ConjugateGradient(tol=1e-4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +165,7 @@ def _components(v: Views, rows: np.ndarray, **options: Any) -> np.ndarray:
 
 def _poisson(v: Views) -> np.ndarray:
     def scores(part: Problem) -> np.ndarray:
-        raw = np.asarray(by_linear_rule(poisson, v.key, part))
+        raw = np.asarray(by_linear_rule(poisson, v.key, part, solver=_SOLVER))
         raw = raw - raw.mean(axis=1, keepdims=True)
         # Scores peak at the labels, and have another scale in each component.
         lengths = np.linalg.norm(raw, axis=1, keepdims=True)
@@ -176,7 +179,9 @@ def _spreading(v: Views) -> np.ndarray:
 
     def scores(part: Problem) -> np.ndarray:
         counts = np.bincount(part.labels[part.labels >= 0], minlength=part.num_classes)
-        return np.asarray(by_linear_rule(label_spreading, v.key, part)) / np.maximum(counts, 1, dtype=np.float32)
+        return np.asarray(by_linear_rule(label_spreading, v.key, part, solver=_SOLVER)) / np.maximum(
+            counts, 1, dtype=np.float32
+        )
 
     return log_shares(v.held_out(scores))
 

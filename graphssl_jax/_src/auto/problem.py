@@ -20,8 +20,10 @@ from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.knn import knn_graph
 
 _NUM_NEIGHBORS = 10
+# Most of the memory goes to the edges.
+_MANY_POINTS, _FEWER_NEIGHBORS = 5_000_000, 6
 _MAX_EXACT_POINTS = 30_000
-_SEARCH_EFFORT = 2.0
+_SEARCH_EFFORT = 1.2
 _MAX_DENSE_ENTRIES = 10**9
 _SAMPLE_ROWS = 5000
 _MIXED_UNITS, _MAX_SPREAD = 10, 30
@@ -57,7 +59,8 @@ class Problem:
         if len(x) <= _MAX_EXACT_POINTS:
             return knn_graph(x, k=min(_NUM_NEIGHBORS, len(x) - 1), metric=metric)
         # A fixed key, so that every seed and method sees the same graph.
-        found = approximate_neighbors(jax.random.key(0), x, k=_NUM_NEIGHBORS, metric=metric, effort=_SEARCH_EFFORT)
+        k = _NUM_NEIGHBORS if len(x) <= _MANY_POINTS else _FEWER_NEIGHBORS
+        found = approximate_neighbors(jax.random.key(0), x, k=k, metric=metric, effort=_SEARCH_EFFORT).indices
         return knn_graph(x, neighbors=found, metric=metric)
 
     def undirected_graph(self) -> Graph:

@@ -101,11 +101,19 @@ def to_device(array: Any, dtype: Any = None) -> Array:
     """As `jnp.asarray`, which would compile a program for each shape of a NumPy array."""
     if not isinstance(array, np.ndarray | np.generic) or is_transformed():
         return jax.numpy.asarray(array, dtype)
-    # JAX may share memory with what it is given, so that must not be the caller's array.
+    if _is_mapped_file(array) and array.dtype == (dtype or array.dtype) == np.float32:
+        return jax.device_put(array)
+    # JAX may share memory with what it is given, so that must not be an array that the caller can change.
     copy = aligned_empty(array.shape, jax.dtypes.canonicalize_dtype(dtype or array.dtype))
     with np.errstate(over="ignore"):
         copy[...] = array
     return jax.device_put(copy)
+
+
+def _is_mapped_file(array: Any) -> bool:
+    while array is not None and not isinstance(array, np.memmap):
+        array = getattr(array, "base", None)
+    return array is not None and array.mode == "r"
 
 
 def trimmed(array: Array, shape: tuple[int | None, ...]) -> Array:

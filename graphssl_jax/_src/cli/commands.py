@@ -1,6 +1,7 @@
 """What each command does."""
 
 import argparse
+import dataclasses
 import inspect
 import os
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 import graphssl_jax as gs
 from graphssl_jax._src.auto.dataset import Dataset
@@ -35,7 +37,10 @@ def classify(options: argparse.Namespace) -> None:
     inputs = {"graph": data.graph, "features": data.features, "has_features": data.has_features}
     wishes = {"calibrate": options.calibrate, "coverage": options.coverage, "overrule": options.overrule}
     wishes |= {"class_priors": _priors(options.class_priors, data.classes), **dict(options.set)}
+    # Python's strings would take a tenth of all the memory meanwhile.
+    data = dataclasses.replace(data, nodes=pa.array(data.nodes, pa.large_string()))
     result = gs.classify(jax.random.key(options.seed), data.labels, **inputs, method=options.method, **wishes)
+    data = dataclasses.replace(data, nodes=data.nodes.to_pylist())  # type: ignore[attr-defined]
     _tell(result)
     given, unreached = int((data.labels >= 0).sum()), int((np.asarray(result.labels) < 0).sum())
     predicted = len(data.nodes) - given - unreached

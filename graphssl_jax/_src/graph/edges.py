@@ -122,32 +122,41 @@ def merged_graph(
     directed: bool,
     merge: Merge,
     only_repeated: bool = False,
-    first: Any = None,
 ) -> Graph:
     """Merges repeats and drops padding: for good if the ids are concrete, into padding otherwise.
 
-    `only_repeated` keeps just the self-loops and the edges that are listed more than once. `first` spares
-    the sort: it is where each edge first appears, and the edges must then be in stored form already.
+    `only_repeated` keeps just the self-loops and the edges that are listed more than once.
     """
     _require_merge(merge)
-    if first is None:
-        senders, receivers, first = group_edges(senders, receivers, num_nodes=num_nodes, directed=directed)
+    merged = merged_edges(
+        *group_edges(senders, receivers, num_nodes=num_nodes, directed=directed),
+        weights,
+        num_nodes,
+        merge,
+        only_repeated,
+    )
+    return assemble(*merged, num_nodes=num_nodes, directed=directed, fitted=True)
+
+
+def merged_edges(
+    senders: Any, receivers: Any, first: Any, weights: Any, num_nodes: int, merge: Merge, only_repeated: bool
+) -> tuple[Any, Any, Any]:
+    """Takes the result of `group_edges`, and returns the distinct edges and their weights."""
     size, on_host = len(senders), isinstance(first, np.ndarray)
     xp: Any = np if on_host else jnp
-    counts = np.bincount(first, minlength=size) if on_host else jnp.bincount(first, length=size)
+    counts = _occurrences(first) if on_host else jnp.bincount(first, length=size)
     kept = (counts > 0) & (senders < num_nodes)
     if only_repeated:
         kept &= (counts > 1) | (senders == receivers)
     slots: Any
     if on_host:
-        slots = np.flatnonzero(kept)
-        senders, receivers = senders[slots], receivers[slots]
+        slots = np.arange(size, dtype=np.int32)[kept]
+        senders, receivers = senders[kept], receivers[kept]
     else:
         slots = jnp.where(kept, jnp.arange(size), size)
         senders, receivers = jnp.where(kept, senders, num_nodes), jnp.where(kept, receivers, num_nodes)
     combine = _combine_on_host if checks.is_concrete(weights, first) else _combine
-    weights = combine(weights, first, xp.maximum(counts, 1), slots, merge)
-    return assemble(senders, receivers, weights, num_nodes=num_nodes, directed=directed, fitted=True)
+    return senders, receivers, combine(weights, first, xp.maximum(counts, 1), slots, merge)
 
 
 def merged_in_place(senders: Any, receivers: Any, weights: Any, *, num_nodes: int, merge: Merge) -> Any:
@@ -167,9 +176,22 @@ def _require_merge(merge: Merge) -> None:
 
 def _combine_on_host(weights: Any, first: np.ndarray, counts: np.ndarray, slots: np.ndarray, merge: Merge) -> Any:
     # NumPy needs no compilation for each new number of edges.
-    totals = np.zeros(len(first))
-    (np.maximum if merge == "max" else np.add).at(totals, first, np.asarray(weights, np.float64))
-    return (totals / counts if merge == "mean" else totals)[slots].astype(weights.dtype)
+    totals, repeats = np.array(weights, np.float64), _repeats(first)
+    (np.maximum if merge == "max" else np.add).at(totals, first[repeats], totals[repeats])
+    if merge == "mean":
+        totals /= counts
+    return totals.astype(weights.dtype, copy=False)[slots]
+
+
+def _repeats(first: np.ndarray) -> np.ndarray:
+    return first != np.arange(len(first), dtype=np.int32)
+
+
+def _occurrences(first: np.ndarray) -> np.ndarray:
+    """As `np.bincount`, in a quarter of the memory."""
+    counts = (~(repeats := _repeats(first))).astype(np.int32)
+    np.add.at(counts, first[repeats], np.int32(1))
+    return counts
 
 
 @program(static="merge", brief=True)

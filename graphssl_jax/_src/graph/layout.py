@@ -14,15 +14,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import by_row, matmul, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.base.sizes import padded, row_class, to_device
+from graphssl_jax._src.base.sizes import aligned_empty, padded, row_class, to_device
 from graphssl_jax._src.base.tuning import tuning
+from graphssl_jax._src.base.xla import is_transformed
 
 _CHUNK_WIDTHS = (4, 8, 16)
 _MAX_UNROLLED_SUM = 16
+_FILLED_ROWS = 2**13
 _MIN_BLOCK = 2048
 _MAX_BLOCKS = 32
 _MAX_DENSE_GAPS = 256  # rows
@@ -209,13 +212,23 @@ class SparseLayout(Layout):
         old, size = jax.tree.map(np.asarray, self), int(ranks[-1])
         rows, chunks = sorted_stably(ranks.take(old.tail_rows[old.tail_rows < len(order)]))
         head, tail = (size, old.head_columns.shape[1]), (row_class(len(rows)), old.tail_columns.shape[1])
-        head_columns = padded(ranks.take(old.head_columns.take(order, axis=0)), head)
+
+        def moved(slots: np.ndarray, rows: np.ndarray, shape: tuple[int, int], fill: int | None = None) -> np.ndarray:
+            """Without a `fill`, the slots hold nodes."""
+            result = aligned_empty(shape, np.int32)
+            for first in range(0, len(rows), _FILLED_ROWS):
+                block = slots.take(rows[first : first + _FILLED_ROWS], axis=0)
+                result[first : first + len(block)] = ranks.take(block) if fill is None else block
+            result[len(rows) :] = fill or 0
+            return result
+
+        head_columns = moved(old.head_columns, order, head)
         head_columns[len(order) :] = np.arange(len(order), size)[:, None]
         parts: Any = (
             head_columns,
-            padded(old.head_edges.take(order, axis=0), head, num_edges),
-            padded(ranks.take(old.tail_columns.take(chunks, axis=0)), tail),
-            padded(old.tail_edges.take(chunks, axis=0), tail, num_edges),
+            moved(old.head_edges, order, head, num_edges),
+            moved(old.tail_columns, chunks, tail),
+            moved(old.tail_edges, chunks, tail, num_edges),
             padded(rows, tail[:1], size),
             np.int32(1),
             1,
@@ -230,7 +243,8 @@ class SparseLayout(Layout):
 
         def row_sums(own: Array | None, columns: Array, slots: Array) -> Array:
             # Written out one gather at a time, because XLA then fuses them into a single loop.
-            others = (take(x, _column(columns, j)) for j in range(columns.shape[1]))
+            # An unsigned id takes half the instructions to clamp.
+            others = (take(x, _column(columns, j).astype(jnp.uint32)) for j in range(columns.shape[1]))
             gaps = others if own is None else (own - other for other in others)
             return functools.reduce(jnp.add, (by_row(_column(slots, j), x) * gap for j, gap in enumerate(gaps)))
 
@@ -302,7 +316,8 @@ def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_ed
     from the shapes alone. The matrix may have any number of columns.
     """
     sizes = fitted_sizes if fitted else lambda _: _worst_case_sizes(num_nodes, len(rows))
-    return jax.tree.map(to_device, arrange(rows, columns, edges, num_nodes, num_edges, sizes))
+    layout = arrange(rows, columns, edges, num_nodes, num_edges, sizes)
+    return jax.tree.map(to_device, layout) if is_transformed() else jax.device_put(layout)
 
 
 def arrange(
@@ -311,19 +326,24 @@ def arrange(
     """`sparse_layout` with any `sizes(degrees)`. NumPy entries give a layout of NumPy arrays."""
     xp: Any = np if isinstance(rows, np.ndarray) else jnp
     num_entries = len(rows)
-    rows, order = sorted_stably(rows)
-    offsets = xp.searchsorted(rows, xp.arange(num_nodes + 1, dtype=rows.dtype)).astype("int32")
-    columns = xp.append(columns[order], np.int32(0))
-    edges = xp.append(edges[order], np.int32(num_edges))
+    offsets, order = _by_row(rows, num_nodes)
+    if not num_entries:
+        order, columns, edges = xp.zeros((3, 1), "int32")
     degrees = xp.diff(offsets)
 
     head_width, chunk_width, block_size, num_blocks = sizes(degrees)
 
-    def fill(owners: Any, starts: Any, stops: Any, width: int) -> tuple[Any, Any]:
-        entries = starts[:, None] + xp.arange(width, dtype="int32")
-        used = entries < stops[:, None]
-        entries = xp.where(used, entries, num_entries)
-        return xp.where(used, columns[entries], owners[:, None]), edges[entries]
+    def fill(owners: Any, starts: Any, stops: Any, width: int) -> Any:
+        if xp is np and len(owners) > _FILLED_ROWS:
+            # In blocks that stay in the cache, and need no memory beside the result.
+            filled = [aligned_empty((len(owners), width), np.int32) for _ in range(2)]
+            for block in (slice(first, first + _FILLED_ROWS) for first in range(0, len(owners), _FILLED_ROWS)):
+                filled[0][block], filled[1][block] = fill(owners[block], starts[block], stops[block], width)
+            return filled
+        places = starts[:, None] + xp.arange(width, dtype="int32")
+        used, entries = places < stops[:, None], order.take(places, mode="clip")
+        found = (ids.take(entries, mode="clip") for ids in (columns, edges))
+        return xp.where(used, next(found), owners[:, None]), xp.where(used, next(found), np.int32(num_edges))
 
     head = fill(xp.arange(num_nodes, dtype="int32"), offsets[:-1], offsets[1:], head_width)
     chunks_per_row = count_chunks(degrees, head_width, chunk_width)
@@ -335,6 +355,17 @@ def arrange(
     tail = fill(owners, offsets[owners] + head_width + rank * chunk_width, offsets[owners + 1], chunk_width)
     used_blocks = -(-chunk_stops[-1] // block_size)
     return SparseLayout(*head, *tail, tail_rows, used_blocks, num_blocks)
+
+
+def _by_row(rows: Any, num_rows: int) -> tuple[Any, Any]:
+    """Returns where each row starts among the sorted entries, and where each of those stood."""
+    if not isinstance(rows, np.ndarray):
+        rows, order = sorted_stably(rows)
+        return jnp.searchsorted(rows, jnp.arange(num_rows + 1, dtype=rows.dtype)).astype("int32"), order
+    # SciPy's conversion is a stable counting sort.
+    one_each = np.ones(len(rows), bool), rows, np.arange(len(rows) + 1, dtype=np.int32)
+    by_row = scipy.sparse.csr_array(one_each, (len(rows), num_rows + 1)).tocsc()
+    return by_row.indptr[:-1].astype(np.int32, copy=False), by_row.indices
 
 
 def sorted_stably(rows: Any) -> tuple[Any, Any]:

@@ -49,7 +49,7 @@ def read_matrix(source: Source) -> Any:
     try:
         if start.startswith(b"\x93NUMPY"):
             form = "a .npy array of numbers"
-            matrix = np.load(io.BytesIO(source.data), allow_pickle=False)
+            matrix = np.load(source.path, "r") if source.is_mapped else np.load(io.BytesIO(source.data))
         elif start.startswith(b"PK\x03\x04") and not is_archive_of_sheets:
             form = "a matrix from scipy.sparse.save_npz. Save an array as .npy, and a workbook as .xlsx or CSV"
             matrix = scipy.sparse.load_npz(io.BytesIO(source.data))
@@ -85,13 +85,12 @@ def read_matrix(source: Source) -> Any:
 def require_entries(source: Source, matrix: Any, *, minimum: float = -LARGEST, rule: str = "finite in float32") -> None:
     is_sparse = scipy.sparse.issparse(matrix)
     values = matrix.data if is_sparse else matrix
+    if not values.size or np.float32(minimum) <= values.min() <= values.max() <= np.float32(LARGEST):
+        return
     is_good = (values >= np.float32(minimum)) & (values <= np.float32(LARGEST))
-    if not is_good.all():
-        first = int(np.argmin(is_good))
-        place = [axis[first] for axis in matrix.coords] if is_sparse else np.unravel_index(first, matrix.shape)
-        raise source.error(
-            f"entry {list(map(int, place))}, counting from 0, is {values.flat[first]}, but must be {rule}"
-        )
+    first = int(np.argmin(is_good))
+    place = [axis[first] for axis in matrix.coords] if is_sparse else np.unravel_index(first, matrix.shape)
+    raise source.error(f"entry {list(map(int, place))}, counting from 0, is {values.flat[first]}, but must be {rule}")
 
 
 def row_names(source: Source, size: int) -> tuple[Any, bool]:

@@ -13,6 +13,7 @@ Path = str | os.PathLike[str]
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _MAX_SHOWN = 40
+_MIN_MAPPED = 2**28
 # Packed data may unpack to this many bytes, or to this many times its size.
 _MIN_UNPACKED_LIMIT, _MAX_PACKING = 2**28, 200
 
@@ -25,6 +26,7 @@ class Source:
     data: bytes
     separator: str | None = None  # if it is known
     is_converted: bool = False  # from another format into CSV with a header, whose lines the user never saw
+    is_mapped: bool = False  # a large `.npy`, of which `data` is only the start
 
     def error(self, cause: str, line: int | None = None) -> ValueError:
         return ValueError(self._message(cause, line))
@@ -64,6 +66,10 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
+    if os.path.isfile(path) and os.path.getsize(path) >= _MIN_MAPPED:
+        with open(path, "rb") as file:
+            if (start := file.read(6)) == b"\x93NUMPY":
+                return Source(os.fspath(path), start, is_mapped=True)
     source = Source(os.fspath(path), pathlib.Path(path).read_bytes())
     if not source.data.startswith(_GZIP_MAGIC):
         return source

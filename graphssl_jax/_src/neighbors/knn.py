@@ -9,8 +9,8 @@ from jax import Array
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.sizes import on_host, to_device
-from graphssl_jax._src.graph.edges import merged_graph
-from graphssl_jax._src.graph.graph import Graph
+from graphssl_jax._src.graph.edges import group_edges, merged_edges
+from graphssl_jax._src.graph.graph import Graph, assemble
 from graphssl_jax._src.neighbors import kernels
 from graphssl_jax._src.neighbors.distances import Metric
 from graphssl_jax._src.neighbors.exact import is_small, search, search_small
@@ -61,22 +61,14 @@ def knn_graph(
     ([0, 1], [1, 2], [1.0, 1.0])
     """
     x, bandwidth, _ = kernels.checked_inputs(x, bandwidth, kernel, metric)
-    indices, scaled = _listed(x, k, neighbors, bandwidth, metric, progress)
-    weights = on_host(kernels.apply_kernel(kernel, scaled))
+    indices, weights = _listed(x, k, neighbors, bandwidth, metric, progress)
+    weights = on_host(kernels.apply_kernel(kernel, weights))
     if halve_one_way is None:
         halve_one_way = bandwidth is None and kernel is not binary_kernel
-    senders, receivers, first = _listed_edges(indices)
-    graph = merged_graph(
-        senders,
-        receivers,
-        (weights / 2 if halve_one_way else weights).ravel(),
-        num_nodes=len(x),
-        directed=False,
-        merge="sum" if halve_one_way else "mean",
-        only_repeated=mutual,
-        first=first,
-    )
-    return kernels.checked_weights(graph)
+    weights = (weights / 2 if halve_one_way else weights).ravel()
+    merged = merged_edges(*_listed_edges(indices), weights, len(x), "sum" if halve_one_way else "mean", mutual)
+    del indices, weights  # the layout needs the room
+    return kernels.checked_weights(assemble(*merged, num_nodes=len(x), directed=False, fitted=True))
 
 
 def _listed(
@@ -95,14 +87,16 @@ def _listed(
     return indices, kernels.scaled_to_listed(x, None, indices, bandwidth, metric)
 
 
-def _listed_edges(indices: Any) -> tuple[Any, Any, np.ndarray | None]:
-    """Returns an edge for each listed neighbour and, where it is quick to tell, the place where each first appears."""
+def _listed_edges(indices: Any) -> tuple[Any, Any, Any]:
+    """Returns an edge for each listed neighbour in stored form, and the place where each first appears."""
     size, k = indices.shape
     if not checks.is_concrete(indices):
-        return jnp.arange(indices.size, dtype=jnp.int32) // k, indices.ravel(), None
+        return group_edges(
+            jnp.arange(indices.size, dtype=jnp.int32) // k, indices.ravel(), num_nodes=size, directed=False
+        )
     indices, owners = np.asarray(indices), np.arange(size, dtype=np.int32)[:, None]
     if k > _MAX_SCANNED_NEIGHBORS or indices.max() == size:
-        return np.repeat(owners, k), indices.ravel(), None
+        return group_edges(np.repeat(owners, k), indices.ravel(), num_nodes=size, directed=False)
     # An edge has come before only if its other end has the smaller id and lists this one.
     first = np.arange(indices.size, dtype=np.int32)
     for start in range(0, size, _SCANNED_ROWS):
