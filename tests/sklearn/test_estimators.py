@@ -115,7 +115,9 @@ def test_knn_is_scikit_learn_on_the_undirected_graph(ours):
         return search.kneighbors_graph(others).T
 
     theirs = getattr(semi_supervised, ours.__name__)
-    actual, expected = ours("knn").fit(x, y), theirs(undirected, tol=1e-12, max_iter=10_000).fit(x, y)
+    options = {"alpha": 0.5} if ours is LabelSpreading else {}
+    actual = ours("knn", **options).fit(x, y)
+    expected = theirs(undirected, tol=1e-12, max_iter=10_000, **options).fit(x, y)
     np.testing.assert_allclose(actual.label_distributions_, expected.label_distributions_, atol=5e-3)
     np.testing.assert_allclose(actual.predict_proba(new), expected.predict_proba(new), atol=5e-3)
     np.testing.assert_array_equal(actual.transduction_, expected.transduction_)
@@ -149,6 +151,15 @@ def test_an_offset_the_size_of_a_timestamp_changes_nothing_nor_do_sparse_queries
     expected = model.fit(x, y).predict_proba(new)
     actual = model.fit(x + 1.7e9, y).predict_proba(scipy.sparse.csr_array(new + 1.7e9))
     np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_knn_spreading_with_a_small_alpha_is_scikit_learns_and_reaches_the_points_that_it_misses():
+    x = np.random.default_rng(0).normal(size=(400, 2)) * [30, 1]
+    y = np.where(abs(x[:, 0]) > 45, x[:, 0] > 0, -1)
+    ours, theirs = LabelSpreading("knn").fit(x, y), semi_supervised.LabelSpreading("knn").fit(x, y)
+    reached = theirs.label_distributions_.any(axis=1)
+    np.testing.assert_allclose(ours.label_distributions_[reached], theirs.label_distributions_[reached], atol=1e-9)
+    assert not reached.all() and ours.reached_.all() and (ours.transduction_ == (x[:, 0] > 0)).mean() > 0.8
 
 
 def test_knn_has_no_one_way_edges_and_no_self_loops():
@@ -278,7 +289,11 @@ def test_a_pickle_holds_only_public_names_and_fields(model):
 @pytest.mark.parametrize("model", [*ALL, pytest.param(LabelSpreading(lopsided_sparse_kernel), id="own")], ids=repr)
 def test_beside_a_tpu_only_the_cpu_gets_float64(model, monkeypatch):
     x, y, _, _ = blobs()
-    x, places, on_neighbors = np.tile(x, 8) / 8, [], getattr(model, "kernel", "knn") == "knn"
+    x, places, on_neighbors = (
+        np.tile(x, 8) / 8,
+        [],
+        getattr(model, "kernel", "knn") == "knn" and getattr(model, "alpha", 1) >= 0.5,
+    )
 
     def recording(function):
         def record(*args, **options):
@@ -299,3 +314,10 @@ def test_beside_a_tpu_only_the_cpu_gets_float64(model, monkeypatch):
 def test_the_search_on_the_default_device_holds_no_64_bit_numbers():
     search = jax.jit(lambda x: gs.nearest_neighbors(x, k=7)).trace(blobs()[0])
     assert "f64" not in search.lower(lowering_platforms=("tpu",)).as_text()
+
+
+@pytest.mark.parametrize("gap", [0, 1e6], ids=["float32 will do", "tight clusters far apart"])
+def test_a_few_thousand_wide_points_get_scikit_learns_neighbours(gap):
+    x = np.random.default_rng(0).normal(size=(1200, 16)) + gap * (np.arange(1200) % 2)[:, None]
+    ours = estimator_neighbors.NeighborKernel(x, 7, metric="euclidean", gaussian=False, n_jobs=None).among_points()
+    assert (ours != NearestNeighbors(n_neighbors=7).fit(x - x.min(axis=0).clip(0)).kneighbors_graph()).nnz <= 4

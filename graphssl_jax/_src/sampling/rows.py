@@ -18,7 +18,7 @@ from graphssl_jax._src.base.xla import unfused
 from graphssl_jax._src.graph.graph import Graph, both_directions, require_graph
 from graphssl_jax._src.sampling.alias import AliasTable, alias_table
 
-_PROBES = 8  # about one bucket in a million holds more
+_PROBES = 3  # one bucket in fifty holds more
 
 
 @pytree_dataclass
@@ -45,7 +45,7 @@ class Rows:
         return first, take(self.offsets, nodes + 1) - first
 
     def column(self, entries: Array) -> Array:
-        return unfused(lambda entries: take(self.columns, entries), entries, always=self.offsets[0] == 0)
+        return unfused(lambda entries: _at(self.columns, entries), entries, always=self.offsets[0] == 0)
 
     def mass(self, entries: Array) -> Array:
         return jnp.ones(entries.shape, jnp.float32) if self.masses is None else take(self.masses, entries)
@@ -57,23 +57,36 @@ class Rows:
 
     def find(self, nodes: Array, columns: Array) -> Array:
         """Returns the entry of each edge `nodes[i]` → `columns[i]`, or -1."""
-        first, size = self.span(nodes)
-        start, stop = unfused(
-            lambda bucket: (take(self.buckets, bucket), jnp.where(size > 0, take(self.buckets, bucket + 1), 0)),
-            _bucket(first, size, columns),
-            always=self.offsets[0] == 0,
-        )
 
-        def probe(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            start, found = state
+        def probe(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            found, goes_on = self.look_up(nodes, columns, state[2])
+            return jnp.maximum(found, state[0]), goes_on, state[2] + 1
+
+        start = jnp.full_like(nodes, -1), jnp.ones(nodes.shape, bool), jnp.int32(0)
+        return lax.while_loop(lambda state: any_true(state[1]), probe, start)[0]
+
+    def look_up(self, nodes: Array, columns: Array, attempt: Array) -> tuple[Array, Array]:
+        """Tries the next few entries of each edge's bucket. Returns its entry or -1, and whether more are to try."""
+        first, size = self.span(nodes)
+
+        def probe(bucket: Array) -> Array:
+            start, stop = (
+                _at(self.buckets, bucket) + attempt * _PROBES,
+                jnp.where(size > 0, _at(self.buckets, bucket + 1), 0),
+            )
             # Backwards, because a later row may hold the same column.
             match = stop
             for offset in reversed(range(_PROBES)):
-                match = jnp.where(take(self.columns, start + offset) == columns, start + offset, match)
-            return start + _PROBES, jnp.where(match < stop, match, found)
+                match = jnp.where(_at(self.columns, start + offset) == columns, start + offset, match)
+            return jnp.where(match < stop, match, jnp.where(start + _PROBES < stop, -2, -1))
 
-        state = probe((start, jnp.full_like(start, -1)))
-        return lax.while_loop(lambda state: any_true(state[0] < stop), probe, state)[1]
+        found = unfused(probe, _bucket(first, size, columns), always=self.offsets[0] == 0)
+        return jnp.maximum(found, -1), found == -2
+
+
+def _at(values: Array, places: Array) -> Array:
+    # An unsigned place takes half the instructions to clamp.
+    return take(values, places.astype(jnp.uint32))
 
 
 def _bucket(first: Any, size: Any, columns: Any) -> Any:

@@ -26,6 +26,7 @@ class _Walkers(NamedTuple):
     previous: Array
     current: Array
     rounds: Array  # spent on this step
+    attempt: Array  # of this round's look-up, which is played again until that is over
     leader: Array  # of the race
     leader_time: Array
 
@@ -45,7 +46,7 @@ def second_order_walks(
     def advance(state: tuple[_Walkers, Array]) -> tuple[_Walkers, Array]:
         walkers, walks = state
         walk, step, previous, current, rounds = walkers[:5]
-        moves, node, time = _examine(
+        moves, node, time, waits = _examine(
             rows, walkers, jax.tree.map(lambda word: take(word, walk), seeds), log_biases, directed
         )
         dead_end = rows.span(current)[1] == 0
@@ -59,30 +60,32 @@ def second_order_walks(
             step=jnp.where(ends, 1, step + moves),
             previous=jnp.where(moves, current, previous),
             current=jnp.where(ends, take(starts, walk), jnp.where(moves, node, current)),
-            rounds=jnp.where(ends | moves, 0, rounds + 1),
+            rounds=jnp.where(ends | moves, 0, rounds + ~waits),
+            attempt=jnp.where(waits & ~ends, walkers.attempt + 1, 0),
             leader=node,
             leader_time=time,
         ), walks
 
     lanes = jnp.arange(num_lanes, dtype=jnp.int32)
     zeros = jnp.zeros_like(lanes)
-    walkers = _Walkers(lanes, zeros + 1, zeros, starts[:num_lanes], zeros, zeros, zeros.astype(jnp.float32))
+    walkers = _Walkers(lanes, zeros + 1, zeros, starts[:num_lanes], zeros, zeros, zeros, zeros.astype(jnp.float32))
     walks = jnp.pad(starts[:, None], ((0, 0), (0, length - 1)), constant_values=-1)
     return lax.while_loop(lambda state: any_true(state[0].walk < count), advance, (walkers, walks))[1]
 
 
 def _examine(
     rows: Rows, walkers: _Walkers, seeds: Seeds, log_biases: Array, directed: bool
-) -> tuple[Array, Array, Array]:
-    """Plays one round. Returns who moves, each walker's best node so far, and that node's time in the race."""
-    _, step, previous, current, rounds, leader, leader_time = walkers
+) -> tuple[Array, Array, Array, Array]:
+    """Plays one round. Returns who moves, each walker's best node so far, its time in the race, and who must wait."""
+    _, step, previous, current, rounds, attempt, leader, leader_time = walkers
     first, size = rows.span(current)
     draw = rounds * _DRAWS_PER_ROUND
     racing = rounds >= size
     entry = jnp.where(racing, first + rounds - size, rows.draw(first, size, seeds, step, draw))
     node = rows.column(entry)
     back, near, far = log_biases
-    log_bias = jnp.where(node == previous, back, jnp.where(rows.find(previous, node) >= 0, near, far))
+    found, waits = rows.look_up(previous, node, attempt)
+    log_bias = jnp.where(node == previous, back, jnp.where(found >= 0, near, far))
     chance = unit_interval(stream_bits(seeds, step, draw + 2))
 
     # What the way back weighs beyond the bound is drawn apart, so that a small p causes no rejections.
@@ -92,10 +95,10 @@ def _examine(
 
     exponential = jnp.where(chance < 2e-3, chance + chance**2 / 2, -jnp.log(1 - chance))  # log1p is slower
     time = jnp.log(exponential / rows.mass(entry)) - log_bias
-    stays_ahead = (rounds > size) & (leader_time <= time)
+    stays_ahead = waits | ((rounds > size) & (leader_time <= time))
     node = jnp.where(stays_ahead, leader, jnp.where(returns & ~racing, previous, node))
     moves = jnp.where(racing, rounds - size == size - 1, accepted)
-    return moves, node, jnp.where(stays_ahead, leader_time, time)
+    return moves & ~waits, node, jnp.where(stays_ahead, leader_time, time), waits
 
 
 def _share_of_way_back(rows: Rows, walkers: _Walkers, is_needed: Array, directed: bool) -> Array:

@@ -19,7 +19,10 @@ from graphssl_jax._src.propagation.spreading import solve_spreading
 from graphssl_jax._src.sklearn import kernels
 from graphssl_jax._src.sklearn.base import GraphClassifier
 from graphssl_jax._src.sklearn.neighbors import NeighborKernel
-from graphssl_jax._src.sklearn.solves import Solved, iterate_on_kernel, solve_on_neighbors
+from graphssl_jax._src.sklearn.solves import Solved, iterate_on_kernel, solve_on_neighbors, with_nearest_scores
+
+# Below this, the label that is fewest hops away decides, and edges that only the far end lists mislead it.
+_MIN_UNDIRECTED_ALPHA = 0.5
 
 KernelChoice = str | Callable[[Any, Any], Any]
 
@@ -46,6 +49,12 @@ class _KernelClassifier(GraphClassifier):
 
     def _solve(self, targets: np.ndarray) -> Solved:
         alpha = float(self.alpha) if hasattr(self, "alpha") else None
+        if self.kernel == "knn" and alpha is not None and alpha < _MIN_UNDIRECTED_ALPHA:
+            self._neighbors = self._neighbor_kernel()
+            # scikit-learn counts the point itself.
+            weights = self._neighbors.among_points(max(self.n_neighbors - 1, 1))
+            solved = iterate_on_kernel(weights, targets, alpha=alpha, tol=self.tol, max_steps=self.max_iter)
+            return solved._replace(scores=with_nearest_scores(weights, solved.scores))
         if self.kernel == "knn":
             weights = self._neighbor_graph()
             method = solve_harmonic if alpha is None else functools.partial(solve_spreading, alpha=alpha)
@@ -110,7 +119,9 @@ class LabelSpreading(_KernelClassifier):
     """Replaces `sklearn.semi_supervised.LabelSpreading`: F = (1 - α)(I - αS)⁻¹Y, so given labels may change.
 
     `alpha`, between 0 and 1, is how much a point listens to its neighbours. The other parameters and the
-    fitted attributes are those of `LabelPropagation`, and "knn" solves `label_spreading`.
+    fitted attributes are those of `LabelPropagation`, and "knn" solves `label_spreading` if `alpha` is at least 0.5.
+    Below that it takes scikit-learn's steps on one-way edges, and a point that they miss copies the nearest that they
+    reach.
 
     >>> from graphssl_jax.sklearn import LabelSpreading
     >>> LabelSpreading(gamma=1.0).fit([[0.0], [1.0], [4.0], [5.0]], [3, -1, -1, 8]).transduction_.tolist()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import gen_batches
 
 from graphssl_jax._src.neighbors.distances import Metric, nearest_corner
 from graphssl_jax._src.neighbors.exact import nearest_neighbors
@@ -46,11 +47,13 @@ class NeighborKernel:
             self._points = self._points[rows]
             self._search.fit(self._points)
 
-    def among_points(self) -> Any:
+    def among_points(self, k: int | None = None) -> Any:
         """Returns a sparse row for each point, which is not its own neighbour."""
-        k = min(self._k, self._points.shape[0] - 1)
+        k = min(k or self._k, self._points.shape[0] - 1)
         if k == 0:
             return scipy.sparse.csr_array((1, 1))
+        if self._metric == "euclidean" and (quick := _by_repeated_minima(self._points, k)) is not None:
+            return self._weights(*quick)
         if not _is_worth_compiling(self._points):
             return self._weights(*self._search.kneighbors(None, k))
         found = nearest_neighbors(self._points, k=k, metric=self._metric)
@@ -67,6 +70,27 @@ class NeighborKernel:
         )
         entries = weights.ravel(), indices.ravel(), np.arange(0, indices.size + 1, indices.shape[1])
         return scipy.sparse.csr_array(entries, shape=(len(indices), self._points.shape[0]))
+
+
+def _by_repeated_minima(points: Any, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Searches a few thousand points in half of scikit-learn's time. The distances' unit is arbitrary.
+
+    Returns `None` unless float32 is ample for them.
+    """
+    size, width = points.shape
+    if scipy.sparse.issparse(points) or width <= _MAX_TREE_FEATURES or not 1000 <= size <= 5000 or k > 10:
+        return None
+    x = (points / 2 ** np.frexp(abs(points).max())[1].astype(float)).astype(np.float32)
+    norms = np.einsum("nd,nd->n", x, x)
+    left, right = np.column_stack([x, np.ones_like(norms)]), np.column_stack([-2 * x, norms])
+    squared, indices = np.empty((size, k)), np.empty((size, k), np.intp)
+    for block in gen_batches(size, 128):
+        table, rows = left[block] @ right.T, np.arange(block.stop - block.start)
+        table[rows, rows + block.start] = np.inf
+        for rank in range(k):
+            best = indices[block, rank] = table.argmin(axis=1)
+            squared[block, rank], table[rows, best] = table[rows, best] + norms[block], np.inf
+    return (np.sqrt(squared.clip(min=0)), indices) if (squared[:, -1] > 1e-3 * norms + 1e-20).all() else None
 
 
 def _is_worth_compiling(points: Any) -> bool:

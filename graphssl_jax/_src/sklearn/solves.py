@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.sparse
+import scipy.sparse.csgraph
 
 from graphssl_jax._src.graph.graph import assemble
 from graphssl_jax._src.linalg.conjugate_gradient import ConjugateGradient
@@ -65,6 +66,15 @@ def iterate_on_kernel(weights: Any, targets: np.ndarray, *, alpha: float | None,
             mixed = alpha * scale * (weights @ (scale * scores)) + (1 - alpha) * targets
         scores, change, num_steps = mixed, np.abs(mixed - scores).sum(), num_steps + 1
     return Solved(scores, num_steps, num_steps < max_steps)
+
+
+def with_nearest_scores(weights: Any, scores: np.ndarray) -> np.ndarray:
+    """Gives each row of zeros the scores that are fewest hops away, in either direction, if there are any."""
+    if (is_reached := scores.any(axis=1)).all():
+        return scores
+    options = {"directed": False, "unweighted": True, "min_only": True, "return_predecessors": True}
+    sources = scipy.sparse.csgraph.dijkstra(weights, indices=np.flatnonzero(is_reached), **options)[2]
+    return np.where(sources[:, None] >= 0, scores[sources.clip(min=0)], 0)
 
 
 def _without_diagonal(weights: Any) -> Any:
