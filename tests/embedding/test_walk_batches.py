@@ -48,14 +48,12 @@ def test_blocks_with_negatives_equal_negative_sampling(length):
     assert actual == pytest.approx(float(expected), rel=1e-4)
 
 
-@pytest.mark.parametrize("top", [2, 63])
-def test_sampled_decisions_estimate_hierarchical_softmax_without_bias(top, monkeypatch):
-    monkeypatch.setattr(walk_batches, "_TOP_DECISIONS", top)
+def test_sampled_decisions_estimate_hierarchical_softmax_without_bias():
     walks, tree = walks_of(9), gs.huffman_tree(2.0 ** np.arange(7))
     centres, contexts, weights = listed_pairs(walks)
     expected = gs.hierarchical_softmax_loss(VECTORS[centres], TARGETS[:6], contexts, tree, mask=weights)
-    parts = walk_batches.split_tree(tree)
-    actual = mean_block_loss(lambda key: walk_batches.with_decisions(tree, *parts, key, walks, WINDOW))
+    depths = (tree.signs != 0).sum(axis=1)
+    actual = mean_block_loss(lambda key: walk_batches.with_decisions(tree, depths, key, walks, WINDOW))
     assert actual == pytest.approx(float(expected), rel=0.015)
 
 

@@ -24,7 +24,7 @@ from graphssl_jax._src.sampling.walks import WalkSampler, walk_sampler
 
 _NEGATIVE_WEIGHT = Default(5)
 # A sampled decision stands for several, so its gradients are noisy, and are held more tightly.
-_DEEPWALK_MAX_NORMS = {"vectors": 33.0, "targets": 10.0}
+_DEEPWALK_MAX_NORMS = {"vectors": 50.0, "targets": 20.0}
 _NODE2VEC_MAX_NORMS = {"vectors": 50.0, "targets": 100.0}
 _NODES_PER_WALK_IN_BATCH = 128  # a small graph needs small batches to get enough updates
 _POSITIONS_PER_BATCH = 2560
@@ -44,8 +44,8 @@ def deepwalk(
 ) -> Embedding:
     """Embeds nodes by skip-gram on random walks, with hierarchical softmax. Cannot be traced by `graph`.
 
-    Arguments are those of `node2vec`. Each visit trains the decisions at the top of the tree, and two of the others
-    on the visited node's path, weighted so that the gradient is an unbiased estimate of `hierarchical_softmax_loss`'s.
+    Arguments are those of `node2vec`. Each visit trains a random few of the decisions on the visited
+    node's path, weighted so that the gradient is an unbiased estimate of `hierarchical_softmax_loss`'s.
 
     >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
     >>> gs.deepwalk(jax.random.key(0), path, dim=2, walk_length=8, window=2).vectors.shape
@@ -60,7 +60,8 @@ def deepwalk(
     with jax.ensure_compile_time_eval():
         # Neighbours have like counts. Noise, as real counts have, keeps them from sharing their decisions.
         tree = huffman_tree(visits * np.random.default_rng(0).uniform(0.8, 1.25, len(visits)))
-    draw = Partial(_draw, walks, Partial(walk_batches.with_decisions, tree, *walk_batches.split_tree(tree)))
+    depths = np.count_nonzero(np.asarray(tree.signs), axis=1).astype(np.int32)
+    draw = Partial(_draw, walks, Partial(walk_batches.with_decisions, tree, jnp.asarray(depths)))
     return train_tables(key, graph, draw, walk_loss, walks.rounds, dim, learning_rate, _DEEPWALK_MAX_NORMS, progress)
 
 
