@@ -22,8 +22,8 @@ K = 10
 MILLION = 1_000_000
 KEY = jax.random.key(0)
 # Our effort, our tolerance, which is relative, and GraphLearning's, which is absolute.
-CONVERGED = 1.6, None, 1e-3  # both default tolerances, and an effort at which the labels are as good as the peer's
-STOPPED_EARLY = 0.8, 1e-2, 0.3  # the peer's is the loosest at which its labels are as good as ours
+CONVERGED = 0.6, None, 1e-3  # both default tolerances, and the peer's recall
+STOPPED_EARLY = 0.6, 1e-2, 0.3  # the peer's is the loosest at which its labels are as good as ours
 RESULTS = CACHE / "scale_results.npz"
 
 # Each point's K + 1 nearest, itself included, and their distances.
@@ -92,11 +92,26 @@ def compare_mnist(effort: float, peer: Callable[..., Found], *settings: int) -> 
 
 
 def mnist() -> None:
-    compare_mnist(0.7, faiss_ivf, 512, 8)
+    compare_mnist(0.5, faiss_ivf, 512, 8)
 
 
 def mnist_high_recall() -> None:
-    compare_mnist(1.4, nn_descent, 15)
+    compare_mnist(1.0, nn_descent, 15)
+
+
+def million_search(effort: float) -> float:
+    x = shifted_mnist(MILLION)[0]
+    seconds, found = timed(lambda: gs.approximate_neighbors(KEY, x, k=K, effort=effort))
+    np.savez(RESULTS, indices=found.indices)
+    return seconds
+
+
+def million_high_recall() -> None:
+    x, first = shifted_mnist(MILLION)[0], in_fresh_process(million_search, 1.1)
+    theirs, name, _ = run_peer(nn_descent, x, 16)
+    report_race(
+        f"10-NN of a million, recall {recall(x, np.load(RESULTS)['indices']):.3f}, first call", first, name, theirs
+    )
 
 
 def label_points(count: int, effort: float, tolerance: float | None) -> float:
@@ -129,15 +144,18 @@ def our_job(count: int, effort: float, tolerance: float | None) -> tuple[float, 
     return times.sum(), peak
 
 
+def other_indexes() -> None:
+    for search, *settings in (faiss_ivf, 4096, 7), (faiss_hnsw, 10, 20, 11):
+        seconds, name, _ = run_peer(search, shifted_mnist(MILLION)[0], *settings)
+        report(name, f"{seconds:.3g} s")
+
+
 def million() -> None:
     import graphlearning
 
     x, classes = shifted_mnist(MILLION)
     labels = few_labels(classes)
-    searches = [run_peer(faiss_ivf, x, 4096, 7), run_peer(faiss_hnsw, x, 10, 20, 11), run_peer(nn_descent, x, 12)]
-    for seconds, name, _ in searches:
-        report(name, f"{seconds:.3g} s")
-    search_time, name, found = min(searches, key=lambda search: search[0])
+    search_time, name, found = run_peer(nn_descent, x, 12)
     graph_time, weights = timed(lambda: graphlearning.weightmatrix.knn(None, K, knn_data=found))
 
     def solve(tolerance: float) -> np.ndarray:
@@ -185,4 +203,4 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    main(mnist, mnist_high_recall, million, growth, from_the_command_line)
+    main(mnist, mnist_high_recall, million_high_recall, million, other_indexes, growth, from_the_command_line)
