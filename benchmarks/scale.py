@@ -92,11 +92,11 @@ def compare_mnist(effort: float, peer: Callable[..., Found], *settings: int) -> 
 
 
 def mnist() -> None:
-    compare_mnist(0.5, faiss_ivf, 512, 8)
+    compare_mnist(0.7, faiss_ivf, 512, 8)
 
 
 def mnist_high_recall() -> None:
-    compare_mnist(1.0, nn_descent, 15)
+    compare_mnist(1.6, nn_descent, 15)
 
 
 def million_search(effort: float) -> float:

@@ -157,7 +157,8 @@ def classify(
         given.origin,
         None if coverage is None else _sets(problem, outcome, coverage, rows, whole.labels, predicted),
         outcome.weights,
-        *(accuracy or (None, None)),
+        accuracy=None if accuracy is None else accuracy[0],
+        accuracy_error=None if accuracy is None else accuracy[1],
         calibrated=outcome.held is not None and len(outcome.held.nodes) >= MIN_HELD_OUT,
         overruled=None if overruled is None else to_device(overruled),
         _account=(

@@ -54,7 +54,7 @@ def prepared(features: Any, labels: Any) -> tuple[Any, Preparation | None]:
 
 def has_several_columns(labels: Any) -> bool:
     first = labels[0] if isinstance(labels, list | tuple) and labels else None
-    shape = (0, len(first)) if isinstance(first, list | tuple | np.ndarray) else getattr(labels, "shape", ())
+    shape: Any = (0, len(first)) if isinstance(first, list | tuple | np.ndarray) else getattr(labels, "shape", ())
     return len(shape) == 2 and shape[1] > 1
 
 

@@ -91,7 +91,7 @@ class Classification:
         return np.where(np.asarray(self.labels) >= 0, shares.max(axis=1) if self.calibrated else confidence(shares), 0)
 
     def __repr__(self) -> str:
-        shape = getattr(self.probabilities, "shape", ())
+        shape: Any = getattr(self.probabilities, "shape", ())
         size = f"{shape[0]:,} nodes into {shape[1]:,} classes, " if len(shape) == 2 else ""
         return "\n".join([f"Classification of {size}by {self.method}.", *self._account])
 

@@ -107,7 +107,7 @@ def calibrated(key: Array, problem: Problem, outcome: Outcome, run: Run) -> Outc
             problem.labels,
             folds,
         )
-    has_answer = scores.any(axis=1)
+    has_answer = np.asarray(scores.any(axis=1))
     held = held._replace(has_answer=has_answer[held.nodes])
     evidence = forms_of(scores)
     rows = np.stack([form[held.nodes] for form in evidence])

@@ -1,4 +1,4 @@
-"""The sizes that suit each backend. They change speed and memory, and no result beyond rounding."""
+"""The sizes that suit each backend. They change speed and memory, and the default batches of sampled training."""
 
 from typing import NamedTuple
 

@@ -65,7 +65,7 @@ def regress(options: argparse.Namespace) -> None:
 
 def suspect(options: argparse.Namespace) -> None:
     data = _read(options, writing.LABEL_FORMATS)
-    nodes, classes = np.flatnonzero(data.labels >= 0), np.array([*data.classes, None], object)
+    nodes, classes = np.flatnonzero(data.labels >= 0), np.array([*(data.classes or ()), None], "O")
     say(f"Checking {counted(len(nodes), 'label')}...")
     chances, likeliest = second_opinions(
         jax.random.key(options.seed), data.labels, data.graph, data.features, data.has_features

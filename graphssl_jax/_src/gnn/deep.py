@@ -85,7 +85,8 @@ class DeepGNN(nn.Module):
             nodes = (nodes + update if self.residual else update).astype(nodes.dtype)
             return nodes, nodes if self.jumping_knowledge else None
 
-        rngs, depth = {"params": True, "dropout": True}, checks.as_size("depth", self.depth)
+        rngs: Any = {"params": True, "dropout": True}
+        depth = checks.as_size("depth", self.depth)
         body = nn.remat(_Scope, prevent_cse=False) if self.remat else _Scope
         blocks = nn.scan(body, variable_axes={True: 0}, split_rngs=rngs)(block, name="layers_1")
         last, each = blocks(initial, jnp.arange(depth))
@@ -149,7 +150,8 @@ class _Norm(nn.Module):
 # Storing its many arrays for the backward pass takes longer than making them again.
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def _layer_norm(x: Array, scale: Array, bias: Array) -> Array:
-    return nn.relu(scale * nn.standardize(x, axis=1, epsilon=_VARIANCE_FLOOR, algorithm="stable") + bias)
+    x -= x.mean(axis=1, keepdims=True)
+    return nn.relu(scale * x * lax.rsqrt((x * x).mean(axis=1, keepdims=True) + _VARIANCE_FLOOR) + bias)
 
 
 def _standardized(x: Array, shares: Array) -> tuple[Array, Array]:

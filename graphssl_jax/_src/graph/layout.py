@@ -333,13 +333,13 @@ def arrange(
 
     head_width, chunk_width, block_size, num_blocks = sizes(degrees)
 
-    def fill(owners: Any, starts: Any, stops: Any, width: int) -> Any:
+    def fill(owners: Any, starts: Any, stops: Any, width: int) -> tuple[Any, Any]:
         if xp is np and len(owners) > _FILLED_ROWS:
             # In blocks that stay in the cache, and need no memory beside the result.
             filled = [aligned_empty((len(owners), width), np.int32) for _ in range(2)]
             for block in (slice(first, first + _FILLED_ROWS) for first in range(0, len(owners), _FILLED_ROWS)):
                 filled[0][block], filled[1][block] = fill(owners[block], starts[block], stops[block], width)
-            return filled
+            return filled[0], filled[1]
         places = starts[:, None] + xp.arange(width, dtype="int32")
         used, entries = places < stops[:, None], order.take(places, mode="clip")
         found = (ids.take(entries, mode="clip") for ids in (columns, edges))

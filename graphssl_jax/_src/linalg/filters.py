@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +49,7 @@ def graph_filter(graph: Graph, x: ArrayLike, function: Callable[[Array], Array],
         eigenvalues = jnp.asarray(2 * np.cos(np.pi * (np.arange(count) + 0.5) / count / 2) ** 2, dtype)
         values = checks.as_finite("function(v)", function(eigenvalues)).astype(dtype)
         checks.require_shape("function(v)", values, (count,)[: values.ndim], "it works elementwise")
-        series = _series(jnp.broadcast_to(values, count))
+        series: Any = _series(jnp.broadcast_to(values, count))
     if order is not None:
         return _applied(
             graph, x.astype(dtype), series[: checks.as_size("order", order, minimum=0, maximum=_MAX_ORDER) + 1]

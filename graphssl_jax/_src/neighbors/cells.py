@@ -21,7 +21,7 @@ from graphssl_jax._src.neighbors import distances, selection
 from graphssl_jax._src.neighbors.outliers import usual_centre
 from graphssl_jax._src.neighbors.plan import Plan
 
-_KMEANS_STEPS = 4
+_KMEANS_STEPS = 5
 # Where the centroid of an empty cell goes: far beyond the scaled points, so that no query lists it.
 _FAR_AWAY = 2.0**40
 
@@ -110,7 +110,7 @@ def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Arra
     def noise(count: int) -> Array:
         return mix(mix(jnp.arange(count, dtype=jnp.uint32) + bits[0]) + bits[-1])
 
-    def one_from_each_stretch(count: int) -> Array:
+    def one_from_each_stretch(count: int) -> Any:
         firsts = (np.arange(count + 1) * len(x) // count).astype(np.uint32)
         return (firsts[:-1] + noise(count) % np.diff(firsts)).astype(jnp.int32)
 

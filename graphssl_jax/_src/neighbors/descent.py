@@ -1,7 +1,7 @@
 """Mends a search of the points among themselves: a neighbour's neighbour is likely to be a neighbour.
 
-Cells miss the pairs that lie across their borders. Those misses weaken the graph along the same surfaces for everyone,
-which is worse for labelling than as many misses at random.
+Cells put whatever else they hold in the place of a missed neighbour, and that is often of another class. A neighbour's
+neighbour seldom is, so at equal recall this graph labels better.
 """
 
 import jax.numpy as jnp
@@ -17,16 +17,20 @@ from graphssl_jax._src.neighbors import distances, selection
 from graphssl_jax._src.neighbors.plan import Plan
 
 _FAN_OUT, _NUM_FINDERS = 10, 6
+# For wider points, visiting more cells finds as much in less time, so only the finders are asked.
+_MAX_WIDTH = 256
 
 
 @program
 def linked(indices: Array) -> Array:
-    """Returns each point's nearest few, and some of the points that list it."""
+    """Returns each point's nearest few, and some of the points that list it but are not among those."""
     near, size = indices[:, :_FAN_OUT], len(indices)
     owners = jnp.arange(size, dtype=jnp.int32)[:, None]
+    # A column at a time, so that nothing is n x k x k.
+    is_mutual = lax.map(lambda column: (take(near, column) == owners).any(axis=1), near.T).T
     # Finders that draw the same place are few, and the last of them keeps it.
-    places = (near, jnp.broadcast_to(owners % _NUM_FINDERS, near.shape))
-    finders = jnp.full((size, _NUM_FINDERS), -1, jnp.int32).at[places].max(owners)
+    places = near, jnp.broadcast_to(owners % _NUM_FINDERS, near.shape)
+    finders = jnp.full((size, _NUM_FINDERS), -1, jnp.int32).at[places].max(jnp.where(is_mutual, -1, owners))
     return jnp.concatenate([near, jnp.where(finders < 0, owners, finders)], axis=1)
 
 
@@ -34,10 +38,12 @@ def linked(indices: Array) -> Array:
 def descend(rows: Array, x: Array, indices: Array, links: Array, plan: Plan, mesh: Mesh | None) -> Array:
     """Returns the nearest of the known points and their links, for each of `rows`."""
 
+    breadth = links.shape[1] if x.shape[1] <= _MAX_WIDTH else 0
+
     def improve(blocks: Array, x: Array, indices: Array, links: Array) -> Array:
         def improve_block(rows: Array) -> Array:
             own = take(links, rows)
-            further = take(links, own).reshape(len(rows), -1)
+            further = take(links, own[:, :breadth]).reshape(len(rows), -1)
             ids = jnp.concatenate([take(indices, rows), own[:, -_NUM_FINDERS:], further], axis=1)
             squared, ids = distances.gathered_squares(take(x, rows), x, ids).T, ids.T
             keys = selection.as_keys(squared, jnp.arange(len(ids))[:, None], len(ids))

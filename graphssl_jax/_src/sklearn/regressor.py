@@ -49,9 +49,9 @@ class GraphRegressor(RegressorMixin, BaseEstimator):
         check_consistent_length(X, y)
         result = regress(jax.random.key(check_random_state(self.random_state).randint(2**31)), y, features=X)
         self.transduction_, self.std_ = result.values, result.std
-        self._trend = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 3, 7))).fit(X, result.values)
+        self._trend: Any = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 3, 7))).fit(X, result.values)
         residuals = result.values - self._trend.predict(X)
-        self._around = make_pipeline(StandardScaler(), KNeighborsRegressor(min(self.n_neighbors, len(X)))).fit(
+        self._around: Any = make_pipeline(StandardScaler(), KNeighborsRegressor(min(self.n_neighbors, len(X)))).fit(
             X, residuals
         )
         return self
