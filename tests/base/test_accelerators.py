@@ -23,7 +23,7 @@ def test_the_main_checks_pass_with_an_accelerators_settings_and_rounding(bits, c
         assert main(["check"]) == 0
         for method in "auto", "gcn":
             assert (gs.classify(KEY, labels, features=x, method=method).labels == truth).mean() > 0.85
-    assert capsys.readouterr().out.count("| passed |") == 12
+    assert capsys.readouterr().out.count("| passed |") == 13
 
 
 def test_a_failed_check_is_named(monkeypatch, capsys):

@@ -38,3 +38,20 @@ def test_a_huge_query_leaves_the_other_new_points_alone():
     assert_allclose(
         gs.extend_scores(X[:60], X[:60], queries)[:5], gs.extend_scores(X[:60], X[:60], queries[:5]), atol=1e-5
     )
+
+
+def test_a_few_tiny_rows_do_not_make_the_others_huge():
+    x = X[:300] * np.where(np.arange(300) < 30, 1e-25, 1).astype(np.float32)[:, None]
+    assert_allclose(gs.nearest_neighbors(x, k=5).distances[30:], KDTree(x).query(x[30:], 6)[0][:, 1:], rtol=1e-4)
+
+
+@pytest.mark.large
+def test_the_approximate_search_in_float64(float64):
+    x = np.vstack([np.full((1, 4), 1e36), X[1:]])
+    found = gs.approximate_neighbors(jax.random.key(0), x, k=5)
+    assert np.isclose(found.distances, KDTree(x).query(x, 6)[0][:, 1:]).mean() > 0.99
+
+
+def test_classify_warns_that_its_models_on_features_are_blinded():
+    with pytest.warns(UserWarning, match="like fill values"):
+        gs.classify(jax.random.key(0), [0, 1] + [-1] * 59, features=np.vstack([X[:60], np.full((1, 4), 1e36)]))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphssl_jax._src.auto.names import PROPAGATIONS
 from graphssl_jax._src.auto.problem import Problem
 from graphssl_jax._src.base.progress import bars_shown, progress_bar
 from graphssl_jax._src.candidates.folds import dealt, out_of_fold
+from graphssl_jax._src.neighbors.outliers import has_huge_rows
 from graphssl_jax._src.uncertainty.blending import Blend, as_evidence, fit_blend, log_shares, softmax, usual_total
 from graphssl_jax._src.uncertainty.calibration import fit_calibration, forms_of
 
@@ -36,6 +38,11 @@ def gathered(views: Views, others: Mapping[str, Run]) -> dict[str, np.ndarray]:
     """Returns each candidate's evidence."""
     problem = views.problem
     names = suitable(views)
+    if isinstance(problem.features, np.ndarray) and views.has_features and has_huge_rows(problem.features):
+        message = (
+            "Some features are so huge, like fill values, that the models on features see nothing else. Replace them."
+        )
+        warnings.warn(message, stacklevel=4)
     if not (others or problem.can_hold_out().any() or problem.validation_labels is not None):
         needs_features = views.has_features and (views.has_graph or not views.on_graph.reached().all())
         names = names if needs_features else ["poisson"]

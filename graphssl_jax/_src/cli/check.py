@@ -100,3 +100,13 @@ def errors() -> Iterator[tuple[str, float, float]]:
     steps = np.asarray(gs.random_walks(key, graph, np.zeros(100_000, int), walk_length=2))[:, 1]
     shares = matrix[[0]].toarray()[0] / matrix[[0]].sum()
     yield "a walk's first step", relative_error(np.bincount(steps, minlength=len(x)) / len(steps), shares), 0.03
+
+    # After 0 → v, a walk with q = 4 goes back, or to a neighbour of 0, four times as readily as elsewhere.
+    biased = matrix.multiply(np.where((shares > 0) | (np.arange(len(x)) == 0), 1, 0.25)).tocsr()
+    expected = shares / biased.sum(axis=1) @ biased
+    steps = np.asarray(gs.random_walks(key, graph, np.zeros(100_000, int), walk_length=3, q=4.0))[:, 2]
+    yield (
+        "a biased walk's second step",
+        relative_error(np.bincount(steps, minlength=len(x)) / len(steps), expected),
+        0.04,
+    )

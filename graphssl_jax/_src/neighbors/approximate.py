@@ -37,7 +37,7 @@ def approximate_neighbors(
     mesh: Mesh | None = None,
     progress: bool = True,
 ) -> Neighbors:
-    """Finds most of the nearest neighbours, in O((m + n)·√n·d) time.
+    """Finds most of the nearest neighbours, in O((m + n)·√n·d) time up to ten million points.
 
     k-means cuts the points into about 2√n cells, and each query searches the cells nearest to it. Without
     `queries`, a point then also considers its neighbours' neighbours.
@@ -68,7 +68,7 @@ def approximate_neighbors(
     if plan is None:
         return nearest_neighbors(x, k=k, queries=queries, metric=metric, mesh=mesh, progress=progress)
     key, x, queries = on_every_device((key, x, queries), mesh)
-    points = tamed(*distances.embedded(*lax.stop_gradient((x, queries)), metric))
+    points = tamed(*distances.embedded(*lax.stop_gradient((x, queries)), metric), ranked_in_float32=True)
     return measured(x, queries, _search(key, *points, plan, mesh, progress), metric)
 
 

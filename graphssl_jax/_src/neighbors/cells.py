@@ -114,7 +114,7 @@ def _draw(key: Array, x: Array, queries: Array, plan: Plan) -> tuple[Array, Arra
         firsts = (np.arange(count + 1) * len(x) // count).astype(np.uint32)
         return (firsts[:-1] + noise(count) % np.diff(firsts)).astype(jnp.int32)
 
-    hashes = ((words ^ (words >> 15)) * (noise(words.shape[1]) | 1)).sum(axis=1, dtype=jnp.uint32)
+    hashes = mix(words ^ noise(words.shape[1])).sum(axis=1, dtype=jnp.uint32)
     scale = distances.safe_scale(x) if plan.is_self else distances.safe_scale(x, queries)
     centroids = Centroids(scale, usual_centre(x) * scale, take(x, one_from_each_stretch(plan.num_cells)) * scale)
     return (hashes >> 1).astype(jnp.int32), one_from_each_stretch(plan.num_samples), centroids

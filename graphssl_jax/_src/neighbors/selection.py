@@ -48,7 +48,9 @@ def add_to_bins(bins: list[Array], keys: Array) -> list[Array]:
 def smallest_keys(bins: list[Array], count: int) -> Array:
     """Returns each query's `count` smallest keys, `uint32[queries, count]`, ascending."""
     if count > _MAX_PASSES:
-        return first_keys(jnp.concatenate(bins).T, count)[0]
+        # On a CPU, top_k is fast only for float32.
+        keys = jnp.concatenate(bins).T
+        return jnp.take_along_axis(keys, lax.top_k(-key_distances(keys), count)[1], axis=-1, mode="clip")
 
     def next_key(floor: Array, _: None) -> tuple[Array, Array]:
         # Keys below the floor wrap round to the top.
@@ -56,13 +58,6 @@ def smallest_keys(bins: list[Array], count: int) -> Array:
         return jnp.minimum(key + 1, MISSING), key
 
     return lax.scan(next_key, jnp.zeros_like(bins[0][0]), length=count)[1].T
-
-
-def first_keys(keys: Array, count: int) -> tuple[Array, Array]:
-    """Returns the `count` smallest keys of the last axis, and where they stand."""
-    # On a CPU, top_k is fast only for float32.
-    _, places = lax.top_k(-key_distances(keys), count)
-    return jnp.take_along_axis(keys, places, axis=-1, mode="clip"), places
 
 
 def _position_mask(count: Array | int) -> Array:
