@@ -19,7 +19,10 @@ FEATURES = 3 * np.eye(3)[TRUTH] + fixed.uniform("features", 90, 3)
 
 
 def test_degrees_tell_hubs_from_leaves():
-    stars, is_hub = gs.from_edges(np.arange(90) // 9 * 9, np.arange(90), num_nodes=90), np.arange(90) % 9 == 0
+    stars, is_hub = (
+        gs.from_edges((np.arange(90) - 1) % 90 // 9 * 9, np.arange(90), num_nodes=90),
+        np.arange(90) % 9 == 0,
+    )
     assert (
         gs.classify(KEY, np.where(np.arange(90) < 45, is_hub, -1), graph=stars, method="degrees").labels == is_hub
     ).all()

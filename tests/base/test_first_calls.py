@@ -33,7 +33,7 @@ ENTRY_POINTS = {
     "classify, spreading": (by_name("label_spreading"), 2),
     "classify, harmonic": (by_name("harmonic"), 3),
     "classify, poisson": (by_name("poisson"), 3),
-    "estimator": (lambda x, labels: LabelSpreading("knn").fit(x, labels).transduction_, 1),
+    "estimator": (lambda x, labels: LabelSpreading("knn", alpha=0.5).fit(x, labels).transduction_, 1),
 }
 
 

@@ -1,5 +1,6 @@
 """What the spectral, factorised and autoencoder embeddings have in common."""
 
+import contextlib
 import functools
 import math
 
@@ -18,15 +19,16 @@ BRIEF = {gs.netmf: {"window": 1}, gs.sdne: {"num_steps": 2}, gs.dngr: {"num_step
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_isolated_nodes_get_finite_rows_and_derivatives_are_refused(method):
+def test_isolated_nodes_get_finite_rows_and_derivatives_are_finite_or_refused(method):
     def vectors(weights):
         return method(KEY, GRAPH.with_weights(weights), dim=2, **BRIEF.get(method, {})).vectors
 
     found = np.asarray(quick.jit(vectors)(GRAPH.weights))
     assert found.shape == (4, 2) and np.isfinite(found).all()
     assert (found[0] == found[3]).all() and (found[0] != found[1]).any()
-    with pytest.raises(TypeError, match="cannot be differentiated"):
-        jax.eval_shape(jax.jacrev(vectors), GRAPH.weights)
+    is_smooth = method is gs.laplacian_eigenmaps
+    with contextlib.nullcontext() if is_smooth else pytest.raises(TypeError, match="cannot be differentiated"):
+        assert np.isfinite(jax.jacrev(vectors)(GRAPH.weights)).all()
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -189,6 +189,10 @@ def _sets(
         shares = np.where(outcome.scores.any(axis=1, keepdims=True), outcome.scores, np.float32(1 / sets.shape[1]))
         labels, used = np.full(len(shares), -1), held.is_judge & held.has_answer
         shares[held.nodes[used]], labels[held.nodes[used]] = np.asarray(outcome.held_shares)[used], held.labels[used]
+        if (used.sum() + 1) * coverage > used.sum():
+            warnings.warn(
+                f"With {used.sum()} held-out labels, this coverage puts every class in each set.", stacklevel=3
+            )
         # A training label has shaped its neighbours' probabilities, through which it would come back.
         graph = None if (problem.labels[held.nodes[used]] >= 0).any() else problem.given_graph
         sets[slice(None) if rows is None else rows] = prediction_sets(shares, labels, coverage=coverage, graph=graph)

@@ -23,7 +23,7 @@ class HeldOut(NamedTuple):
 
     nodes: np.ndarray
     labels: np.ndarray
-    is_judge: np.ndarray  # the validation nodes, or all if those are too few
+    is_judge: np.ndarray  # the validation nodes, or all if there are none
     has_answer: np.ndarray  # whether the node would have one if it had no label
 
 
@@ -46,7 +46,7 @@ def held_out(problem: Problem, *, validation_only: bool = False) -> HeldOut:
     is_validation = validation >= 0
     nodes = np.flatnonzero(is_validation | (problem.can_hold_out() & ~(validation_only and is_validation.any())))
     nodes = np.random.default_rng(0).permutation(nodes)[:_MAX_HELD_OUT]
-    is_judge = is_validation[nodes] | (is_validation[nodes].sum() < MIN_HELD_OUT)
+    is_judge = is_validation[nodes] | ~is_validation[nodes].any()
     return HeldOut(nodes, np.maximum(problem.labels, validation)[nodes], is_judge, has_other_evidence(problem)[nodes])
 
 

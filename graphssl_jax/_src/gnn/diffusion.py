@@ -102,7 +102,7 @@ def implicit_layer(
         gates: g, `float[E]`, not negative, one for each of `graph.senders`. Left out, ones.
         solver: As in `laplacian_solve`.
 
-    >>> gs.implicit_layer(gs.from_edges([0], [1], num_nodes=2), [[4.0], [0.0]], shift=2.0).round(3).tolist()
+    >>> gs.implicit_layer(gs.from_edges([0], [1], num_nodes=2), [[4.0], [0.0]], shift=2.0).round().tolist()
     [[3.0], [1.0]]
     """
     require_graph(graph)

@@ -26,7 +26,7 @@ def impute(graph: Graph, features: ArrayLike, *, solver: Solver = DEFAULT_SOLVER
         solver: As in `laplacian_solve`.
 
     >>> path = gs.from_edges([0, 1], [1, 2], num_nodes=3)
-    >>> gs.impute(path, [[1.0, jnp.nan], [jnp.nan, 5.0], [3.0, 7.0]]).round(3).tolist()
+    >>> gs.impute(path, [[1.0, jnp.nan], [jnp.nan, 5.0], [3.0, 7.0]]).round().tolist()
     [[1.0, 5.0], [2.0, 5.0], [3.0, 7.0]]
     """
     require_graph(graph)

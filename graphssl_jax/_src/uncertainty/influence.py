@@ -94,8 +94,8 @@ def influence(
     do. Any other rule, such as `personalized_pagerank`, is refused, or gives NaN if traced.
 
     >>> path = gs.from_edges([0, 1], [1, 2], [1.0, 3.0], num_nodes=3)
-    >>> gs.influence(path, gs.one_hot([0, -1, 1], 2), 1, rule=gs.harmonic).round(3).tolist()
-    [[0.25, 0.0], [0.0, 0.0], [0.0, 0.75]]
+    >>> (100 * gs.influence(path, gs.one_hot([0, -1, 1], 2), 1, rule=gs.harmonic)).round().tolist()
+    [[25.0, 0.0], [0.0, 0.0], [0.0, 75.0]]
     """
     targets, labelled, scores_of = _as_problem(graph, targets, mask, rule, alpha)
     node = checks.as_ids("node", node, (), "one node; map several with jax.vmap", stop=len(targets))
