@@ -1,5 +1,6 @@
 import hypothesis
 import hypothesis.strategies as st
+import jax
 import numpy as np
 import pytest
 import scipy.special
@@ -93,3 +94,15 @@ def test_bad_input_is_named():
 def test_a_result_is_judged_by_the_names_of_its_classes():
     result = gs.Classification(np.array([0, 1, 1]), np.array([[0.8, 0.2], [0.4, 0.6], [0, 1]]), {}, "mine", ("u", "a"))
     assert gs.calibration_error(result, ["u", "u", None]) == pytest.approx((0.2 + 0.6) / 2)
+
+
+def test_jit_keeps_the_very_class_that_is_the_threshold():
+    def sets(graph, scores, labels):
+        return gs.prediction_sets(scores / scores.sum(axis=1, keepdims=True), labels, coverage=0.5, graph=graph)
+
+    rng = np.random.default_rng(0)
+    graph, jitted = gs.knn_graph(rng.normal(size=(200, 2)), k=2), jax.jit(sets)
+    for _ in range(200):
+        scores = rng.random((200, 3)).astype(np.float32)
+        labels = np.where(np.arange(200) % 3 == 0, rng.integers(0, 3, 200), -1)
+        np.testing.assert_array_equal(sets(graph, scores, labels), jitted(graph, scores, labels))

@@ -78,7 +78,7 @@ def kernel_ridge(
     penalty: float | None = None,
     centered: bool = False,
 ) -> Array:
-    """As `ridge`, with the kernel exp(-|x - y|² / s), where s is the rows' mean squared distance. Cannot be traced.
+    """As `ridge`, with the kernel exp(-‖x - y‖² / s), where s is the rows' mean squared distance. Cannot be traced.
 
     The features must be dense. Past 1,024 labelled rows, the kernel is approximated from 512 of them.
 

@@ -95,7 +95,7 @@ class DeepGNN(nn.Module):
 
 
 class GCNII(nn.Module):
-    """`DeepGNN` of `GCNIILayer`s, as published, with parameters named as there.
+    """`DeepGNN` of `GCNIILayer` modules, as published, with parameters named as there.
 
     Attributes:
         features: The width of the output.

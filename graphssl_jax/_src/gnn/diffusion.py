@@ -90,7 +90,7 @@ def gpr_propagation(graph: AnyGraph, nodes: ArrayLike, *, coefficients: ArrayLik
 def implicit_layer(
     graph: Graph, nodes: ArrayLike, *, shift: ArrayLike, gates: ArrayLike | None = None, solver: Solver = DEFAULT_SOLVER
 ) -> Array:
-    """Returns the Z that minimises Σᵢⱼ gᵢⱼ wᵢⱼ |zᵢ - zⱼ|² + Σᵢ sᵢ |zᵢ - xᵢ|², by `laplacian_solve`.
+    """Returns the Z that minimises Σᵢⱼ gᵢⱼ wᵢⱼ ‖zᵢ - zⱼ‖² + Σᵢ sᵢ ‖zᵢ - xᵢ‖², by `laplacian_solve`.
 
     A node with a small shift takes on the values of nodes with large ones, however far away. The gradient costs one
     more solve, and no steps are stored, so memory does not grow with that reach. A solve that fails gives NaN.

@@ -69,10 +69,10 @@ def p_laplace(
     tol: float | Array | None = None,
     max_steps: int | Array = 500,
 ) -> Propagation:
-    """Minimises Σ wᵢⱼ |fᵢ - fⱼ|ᵖ with the labelled rows fixed, where |·| is the length of a row. At 2 it is `harmonic`.
+    """Minimises Σ wᵢⱼ ‖fᵢ - fⱼ‖ᵖ with the labelled rows fixed, where ‖·‖ is the length of a row. At 2 it is `harmonic`.
 
     A larger p spreads a label's influence further, which helps when labels are few. Each step is a rough
-    `laplacian_solve` with the weights wᵢⱼ |fᵢ - fⱼ|ᵖ⁻². Derivatives by the weights, the targets and p are implicit.
+    `laplacian_solve` with the weights wᵢⱼ ‖fᵢ - fⱼ‖ᵖ⁻². Derivatives by the weights, the targets and p are implicit.
 
     Args:
         graph: An undirected graph.

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.checks import ArrayLike
@@ -71,7 +72,12 @@ def _sets(shares: Any, labels: Any, coverage: Any) -> Any:
 def _smallest_sets(shares: Any, around: Any, degree: Any, is_real: Any, labels: Any, coverage: Any) -> Any:
     xp = shares.__array_namespace__()
     around = xp.where(degree[:, None] > 0, around, shares)
-    forms = [xp.where(is_real[:, None], (1 - part) * shares + part * around, -0.5) for part in _MIXTURES]
+
+    def mixed(part: Any) -> Any:
+        return xp.where(is_real[:, None], (1 - part) * shares + part * around, -0.5)
+
+    # Outside a loop, XLA computes a score anew for each use, and it may round to less than itself as a threshold.
+    forms = list(map(mixed, _MIXTURES) if xp is np else lax.map(mixed, xp.array(_MIXTURES, shares.dtype)))
     sizes = xp.array([[(form >= least).sum() for least in _thresholds(form, labels, coverage)] for form in forms])
     smallest, kept = sizes[:, 0].min(), xp.zeros(shares.shape, bool)
     for form, (_, size_at_best) in zip(forms, sizes, strict=True):
