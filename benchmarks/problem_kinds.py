@@ -140,18 +140,23 @@ def p_laplace() -> None:
     import graphlearning
 
     data, graph = load("mnist"), mnist_graph()
-    nodes, truth = data["labelled_5"][0], data["labels"]
-    targets = gs.one_hot(keep_only(truth, nodes), 10)
-    for p in 3.0, 6.0:
-        first, (seconds, result) = (timed(lambda p=p: gs.p_laplace(graph, targets, p=p)) for _ in range(2))
-        report(
-            f"p = {p}",
-            f"{seconds:.1f} s, first call {first[0]:.1f} s",
-            f"{100 * (gs.predict(result.scores) == truth).mean():.1f}",
-        )
-    model = graphlearning.ssl.plaplace(scipy.sparse.csr_matrix(gs.to_scipy(graph), dtype=float), p=3)
-    seconds, labels = timed(lambda: model.fit_predict(nodes, truth[nodes].astype(int)))
-    report("GraphLearning, p = 3", f"{seconds:.1f} s", f"{100 * (labels == truth).mean():.1f}")
+    truth, matrix = data["labels"], scipy.sparse.csr_matrix(gs.to_scipy(graph), dtype=float)
+
+    def ours(nodes: np.ndarray, tol: float | None) -> Any:
+        return gs.predict(gs.p_laplace(graph, gs.one_hot(keep_only(truth, nodes), 10), p=3.0, tol=tol).scores)
+
+    def theirs(nodes: np.ndarray, fast: bool) -> np.ndarray:
+        return graphlearning.ssl.plaplace(matrix, p=3, fast=fast).fit_predict(nodes, truth[nodes].astype(int))
+
+    def measure(name: str, run: Any, setting: Any, num_sets: int) -> None:
+        runs = [timed(lambda nodes=nodes: run(nodes, setting)) for nodes in data["labelled_5"][:num_sets]]
+        seconds, accuracy = np.mean([(seconds, np.mean(labels == truth)) for seconds, labels in runs], axis=0)
+        report(name, f"{num_sets} sets of labels", f"{seconds:.2f} s", f"{100 * accuracy:.1f}")
+
+    measure("p_laplace, first call", ours, None, 1)
+    measure("p_laplace", ours, None, 5)
+    measure("GraphLearning, unweighted infinity-Laplacian", theirs, True, 5)
+    measure("GraphLearning, weighted", theirs, False, 1)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphssl_jax._src.auto.held_out import Outcome, hits
 from graphssl_jax._src.auto.problem import Problem
+from graphssl_jax._src.base.bits import one_in
 from graphssl_jax._src.propagation.class_sizes import as_class_priors
 from graphssl_jax._src.uncertainty.calibration import estimate_shares
 
@@ -82,7 +83,8 @@ def _estimated(problem: Problem, outcome: Outcome, assumed: np.ndarray) -> np.nd
     right, guess = hits(held, outcome.held_shares), np.bincount(held.labels[held.is_judge]).max() / held.is_judge.sum()
     if right.mean() - guess < max(0.2 * (1 - guess), 2 * np.sqrt(guess * (1 - guess) / len(right))):
         return None
-    return estimate_shares(outcome.scores[np.flatnonzero(unlabelled)[:: -(-len(unlabelled) // 2**17)]], assumed)
+    nodes = np.flatnonzero(unlabelled)
+    return estimate_shares(outcome.scores[nodes[one_in(-(-len(nodes) // 2**17), len(nodes))]], assumed)
 
 
 def _warn_of_shift(assumed: np.ndarray, found: np.ndarray, classes: tuple[Any, ...]) -> str:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
+from graphssl_jax._src.base.bits import one_in
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.candidates.inputs import standardized
 from graphssl_jax._src.graph.editing import subgraph, symmetrize
@@ -105,7 +106,7 @@ def in_common_units(x: Any) -> Any:
 
 def _widest_column(x: np.ndarray) -> tuple[int, float]:
     """Returns the column that varies most, and how many times as much as a typical one."""
-    spreads = x[:: -(-len(x) // _SAMPLE_ROWS)].std(axis=0, dtype=np.float64)
+    spreads = x[one_in(-(-len(x) // _SAMPLE_ROWS), len(x))].std(axis=0, dtype=np.float64)
     if not spreads.any():
         return 0, 1.0
     return int(spreads.argmax()), spreads.max() / np.quantile(spreads[spreads > 0], 0.5, method="lower")

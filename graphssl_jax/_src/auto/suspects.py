@@ -11,6 +11,7 @@ from graphssl_jax._src.auto.problem import Problem, as_problem
 from graphssl_jax._src.auto.stack import stacked
 from graphssl_jax._src.auto.stand_ins import without_padding, without_stand_ins
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import one_in
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.progress import bars_shown
 from graphssl_jax._src.base.sizes import to_device
@@ -77,7 +78,7 @@ def suspicions(key: Array, whole: Problem, has_features: Any) -> tuple[np.ndarra
 
 def _chances_of_slips(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Averages over models in which the true class follows the sharpened logits, and some labels then slip."""
-    some, rows = slice(None, None, -(-logits.size // _MAX_ENTRIES)), np.arange(len(labels))
+    some, rows = one_in(-(-logits.size // _MAX_ENTRIES), len(labels)), np.arange(len(labels))
     chances, merits = [], []
     for power in _SHARPNESSES:
         table, merit = _confusion(softmax(power * logits[some]), labels[some])

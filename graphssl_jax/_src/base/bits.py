@@ -111,3 +111,11 @@ _HASHED = jax.extend.random.define_prng_impl(
 def host_generator(key: Array) -> np.random.Generator:
     """Returns a generator for the draws of a function that cannot be traced."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def one_in(step: int, count: int) -> Any:
+    """Indexes one row of each `step` among `count`. A plain stride would miss whole classes where they take turns."""
+    if step <= 1:
+        return slice(None)
+    starts = np.arange(0, count, step)
+    return starts + below(mix(starts.astype(np.uint32)), np.minimum(step, count - starts))

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import one_in
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.graph.graph import Graph, require_concrete_graph
 from graphssl_jax._src.graph.matrices import to_scipy
@@ -53,7 +54,7 @@ def unit_rows(x: Any) -> Any:
 
 def standardized(x: np.ndarray) -> np.ndarray:
     """Centres the columns, and gives them unit variance. A flag, or a column of mostly one value, gets unit range."""
-    sample = x[:: -(-len(x) // 20_000)].astype(np.float64)
+    sample = x[one_in(-(-len(x) // 20_000), len(x))].astype(np.float64)
     low, high = sample.min(axis=0), sample.max(axis=0)
     at_low, at_high = (sample == low).mean(axis=0), (sample == high).mean(axis=0)
     is_flag = (at_low + at_high > 0.999) | (np.maximum(at_low, at_high) > 0.75)

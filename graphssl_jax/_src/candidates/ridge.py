@@ -11,6 +11,7 @@ import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import one_in
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.sizes import to_device
@@ -88,7 +89,7 @@ def kernel_ridge(
     """
     x = as_matrix("kernel_ridge", features)
     rows, known = _labelled(targets, mask, len(x), _MAX_ENTRIES // _NUM_LANDMARKS // 2)
-    sample = x[:: -(-len(x) // 20_000)].astype(np.float64)
+    sample = x[one_in(-(-len(x) // 20_000), len(x))].astype(np.float64)
     mean, scale = _narrow(sample.mean(axis=0), 1 / (np.sqrt(2 * sample.var(axis=0).sum()) or np.inf))
     landmarks = scale * (x[rows if len(rows) <= _MAX_EXACT_KERNEL else rows[:_NUM_LANDMARKS]] - mean)
     similarities = _similarities(scale * (x[rows] - mean), landmarks)

@@ -7,7 +7,7 @@ import scipy.sparse
 from jax import Array
 
 from graphssl_jax._src.base import checks
-from graphssl_jax._src.base.bits import host_generator
+from graphssl_jax._src.base.bits import host_generator, one_in
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.candidates.inputs import as_matrix, links, scaled_rows, standardized, unit_rows
@@ -45,7 +45,7 @@ def main_components(features: Any, *, dim: int = 256, emphasis: float = 0.0) -> 
         for _ in range(_NUM_PASSES):
             axes = _orthonormal(back(forth(axes) - mean @ axes))
         x, mean = forth(axes), mean @ axes
-    sample = to_dense(x[:: -(-x.shape[0] * x.shape[1] // _SAMPLE_ENTRIES)]) - mean
+    sample = to_dense(x[one_in(-(-x.shape[0] * x.shape[1] // _SAMPLE_ENTRIES), x.shape[0])]) - mean
     variances, axes = (part[..., ::-1][..., :dim] for part in np.linalg.eigh((sample.T @ sample).astype(np.float64)))
     axes = (axes * (np.maximum(variances, 0) / (variances[0] or 1)) ** (emphasis / 2)).astype(np.float32)
     x = sample + mean if len(sample) == x.shape[0] else x

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from graphssl_jax._src.base import checks
+from graphssl_jax._src.base.bits import one_in
 from graphssl_jax._src.base.checks import ArrayLike
 from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.frames.labels import numbered
@@ -136,7 +137,8 @@ def reliability(confidence: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, n
 
 def estimate_shares(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Returns the class shares among rows whose `probabilities` assume `shares` (Saerens et al., 2002)."""
-    ratios = probabilities[:: -(-probabilities.size // _MAX_SHARE_ENTRIES)] / np.maximum(shares, 1e-12)
+    sample = probabilities[one_in(-(-probabilities.size // _MAX_SHARE_ENTRIES), len(probabilities))]
+    ratios = sample / np.maximum(shares, 1e-12)
     for _ in range(_MAX_SHARE_STEPS):
         # One made-up row of each class keeps a share from running to zero.
         counts = shares * ((1 / np.maximum(ratios @ shares, 1e-30)) @ ratios) + (shares > 0)
