@@ -97,12 +97,15 @@ def test_too_many_scores_are_refused_with_their_size():
         gs.classify(jax.random.key(0), np.arange(50_000), features=np.zeros((50_000, 1)))
 
 
-@pytest.mark.parametrize("method", ["label_spreading", "harmonic", "poisson"])
-def test_many_classes_in_blocks_give_what_one_solve_does(monkeypatch, method):
+@pytest.mark.parametrize(
+    ("method", "block_scores"), [("label_spreading", 2**26), ("harmonic", 2**26), ("poisson", 2**26), ("poisson", 720)]
+)
+def test_many_classes_in_blocks_give_what_one_solve_does(monkeypatch, method, block_scores):
     rng = np.random.default_rng(0)
     graph, labels = gs.knn_graph(rng.random((120, 2)), k=6), np.where(np.arange(120) < 40, np.arange(120), -1)
     whole = gs.classify(jax.random.key(0), labels, graph=graph, method=method)
     monkeypatch.setattr("graphssl_jax._src.auto.rules._MAX_SCORES_AT_ONCE", 0)
+    monkeypatch.setattr("graphssl_jax._src.auto.rules._MAX_BLOCK_SCORES", block_scores)
     monkeypatch.setattr("graphssl_jax._src.auto.rules.one_hot", None)
     blocked = gs.classify(jax.random.key(0), labels, graph=graph, method=method)
     np.testing.assert_allclose(blocked.probabilities, whole.probabilities, atol=1e-3)

@@ -16,6 +16,8 @@ from graphssl_jax._src.propagation.targets import one_hot
 
 # A solve holds ten times its scores, so more are solved for a block of classes at a time.
 _MAX_SCORES_AT_ONCE, _MAX_CLASSES_AT_ONCE = 2**24, 32
+# Narrow blocks are slower, so only millions of nodes get them.
+_MAX_BLOCK_SCORES, _MIN_BLOCK_COLUMNS = 2**26, 4
 
 
 class RuleName(str):
@@ -60,7 +62,9 @@ def as_probabilities(scores: Array) -> np.ndarray:
 
 
 def by_linear_rule(rule: Rule, key: Array, problem: Problem, /, **options: Any) -> Array:
-    is_wide = problem.num_classes > _MAX_CLASSES_AT_ONCE and options.get("init") is None
-    if not is_wide or len(problem.labels) * problem.num_classes <= _MAX_SCORES_AT_ONCE:
+    size, count = len(problem.labels), problem.num_classes
+    columns = min(max(_MAX_BLOCK_SCORES // size, _MIN_BLOCK_COLUMNS), _MAX_CLASSES_AT_ONCE)
+    if count <= columns or size * count <= _MAX_SCORES_AT_ONCE or options.get("init") is not None:
         return rule(*graph_and_targets(problem), **options).scores
-    return scores_in_blocks(partial(rule, **options), problem.undirected_graph(), problem.labels, problem.num_classes)
+    # One column stands for the other classes.
+    return scores_in_blocks(partial(rule, **options), problem.undirected_graph(), problem.labels, count, columns - 1)

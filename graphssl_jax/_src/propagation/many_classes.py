@@ -48,7 +48,6 @@ class BestClasses:
 
 # How far the blocks' scores may be from adding up, as a share of the largest score.
 _MAX_MISMATCH = 0.1
-_BLOCK_WIDTH = 31
 
 
 class _State(NamedTuple):
@@ -120,16 +119,16 @@ def propagate_in_blocks(
     return dataclasses.replace(state.best, converged=state.best.converged & is_split)
 
 
-def scores_in_blocks(rule: Rule, graph: Graph, labels: np.ndarray, num_classes: int) -> Array:
+def scores_in_blocks(rule: Rule, graph: Graph, labels: np.ndarray, num_classes: int, width: int) -> Array:
     """Returns all the scores of a linear rule, in little more memory than they take."""
     scores = aligned_empty((graph.num_nodes, num_classes), jnp.result_type(graph.weights, jnp.result_type(float)))
     sums = np.zeros((graph.num_nodes, 1), scores.dtype)
     with progress_bar("Classes", num_classes) as show, bars_shown(False):
-        for first in range(0, num_classes, _BLOCK_WIDTH):
-            block = rule(graph, _block_targets(labels, first, _BLOCK_WIDTH)).scores
+        for first in range(0, num_classes, width):
+            block = rule(graph, _block_targets(labels, first, width)).scores
             block, sums = _on_common_scale(block, sums)
-            scores[:, first : first + _BLOCK_WIDTH] = np.asarray(block)[:, : min(_BLOCK_WIDTH, num_classes - first)]
-            show(first + _BLOCK_WIDTH)
+            scores[:, first : first + width] = np.asarray(block)[:, : min(width, num_classes - first)]
+            show(first + width)
     return jax.device_put(scores)
 
 
