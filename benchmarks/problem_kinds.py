@@ -155,6 +155,10 @@ def p_laplace() -> None:
 
     measure("p_laplace, first call", ours, None, 1)
     measure("p_laplace", ours, None, 5)
+    rough = 0.01  # On the next five sets of labels, it is as accurate as the default.
+    jax.clear_caches()
+    measure(f"p_laplace, tol={rough}, first call", ours, rough, 1)
+    measure(f"p_laplace, tol={rough}", ours, rough, 5)
     measure("GraphLearning, unweighted infinity-Laplacian", theirs, True, 5)
     measure("GraphLearning, weighted", theirs, False, 1)
 
