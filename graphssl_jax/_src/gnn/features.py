@@ -19,8 +19,9 @@ from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.base.stored import public
 from graphssl_jax._src.base.xla import zero_after
+from graphssl_jax._src.graph.arranging import sparse_layout
 from graphssl_jax._src.graph.graph import Graph, require_graph
-from graphssl_jax._src.graph.layout import SparseLayout, sparse_layout
+from graphssl_jax._src.graph.layout import SparseLayout
 from graphssl_jax._src.graph.operators import degrees
 from graphssl_jax._src.graph.product import Matrix, product
 

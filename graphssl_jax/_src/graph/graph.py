@@ -17,7 +17,8 @@ from graphssl_jax._src.base.mesh import require_automatic_context, spans_process
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
 from graphssl_jax._src.base.sizes import to_device
 from graphssl_jax._src.base.stored import public
-from graphssl_jax._src.graph.layout import DenseLayout, Layout, SparseLayout, sparse_layout
+from graphssl_jax._src.graph.arranging import sparse_layout
+from graphssl_jax._src.graph.layout import DenseLayout, Layout, SparseLayout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

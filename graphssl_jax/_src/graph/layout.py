@@ -14,28 +14,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import Array, lax
 
 from graphssl_jax._src.base.numerics import by_row, matmul, take, take_or_zero
 from graphssl_jax._src.base.pytree import pytree_dataclass, static
-from graphssl_jax._src.base.sizes import aligned_empty, padded, row_class, to_device
+from graphssl_jax._src.base.sizes import aligned_empty, padded, row_class
+from graphssl_jax._src.base.sorting import sorted_stably
 from graphssl_jax._src.base.tuning import tuning
-from graphssl_jax._src.base.xla import is_transformed
+from graphssl_jax._src.graph.layout_sizes import worst_case_sizes
 
-_CHUNK_WIDTHS = (4, 8, 16)
 _MAX_UNROLLED_SUM = 16
-_FILLED_ROWS = 2**13
-_MIN_BLOCK = 2048
-_MAX_BLOCKS = 32
+FILLED_ROWS = 2**13
 _MAX_DENSE_GAPS = 256  # rows
 _MAX_DENSE_TERMS = 2**22
 _COMBINATIONS: dict[str, Any] = {"add": jnp.add, "min": jnp.minimum, "max": jnp.maximum}
 
 Term = Callable[[Array, Array, Array], Array]
-
-# The head's width, a chunk's width, the chunks in a block, and the number of blocks.
-Sizes = tuple[int, int, int, int]
 
 
 class Layout(abc.ABC):
@@ -197,7 +191,7 @@ class SparseLayout(Layout):
     def kind(self, num_entries: int) -> str:
         num_chunks, chunk_width = self.tail_columns.shape[-2:]
         sizes = self.head_columns.shape[-1], chunk_width, num_chunks // self.num_blocks, self.num_blocks
-        return "padded" if sizes == _worst_case_sizes(self.num_rows, num_entries) else "sparse"
+        return "padded" if sizes == worst_case_sizes(self.num_rows, num_entries) else "sparse"
 
     def oriented(self, num_edges: int, *, transposed: bool) -> "SparseLayout":
         head = oriented_edges(self.head_edges, jnp.arange(self.num_rows), self.head_columns, num_edges, transposed)
@@ -216,8 +210,8 @@ class SparseLayout(Layout):
         def moved(slots: np.ndarray, rows: np.ndarray, shape: tuple[int, int], fill: int | None = None) -> np.ndarray:
             """Without a `fill`, the slots hold nodes."""
             result = aligned_empty(shape, np.int32)
-            for first in range(0, len(rows), _FILLED_ROWS):
-                block = slots.take(rows[first : first + _FILLED_ROWS], axis=0)
+            for first in range(0, len(rows), FILLED_ROWS):
+                block = slots.take(rows[first : first + FILLED_ROWS], axis=0)
                 result[first : first + len(block)] = ranks.take(block) if fill is None else block
             result[len(rows) :] = fill or 0
             return result
@@ -307,104 +301,3 @@ def _column(x: Array, j: int) -> Array:
 def oriented_edges(edges: Array, rows: Array, columns: Array, num_edges: int, transposed: bool) -> Array:
     is_twin = rows[:, None] > columns if transposed else rows[:, None] < columns
     return jnp.where(is_twin | (edges == num_edges), edges + num_edges, edges)
-
-
-def sparse_layout(rows: Any, columns: Any, edges: Any, *, num_nodes: int, num_edges: int, fitted: bool) -> SparseLayout:
-    """Lays out matrix entries, given as NumPy or JAX arrays. Entries in row `num_nodes` are padding.
-
-    A `fitted` layout takes its sizes from the degrees, which must be concrete. Otherwise they follow
-    from the shapes alone. The matrix may have any number of columns.
-    """
-    sizes = fitted_sizes if fitted else lambda _: _worst_case_sizes(num_nodes, len(rows))
-    layout = arrange(rows, columns, edges, num_nodes, num_edges, sizes)
-    return jax.tree.map(to_device, layout) if is_transformed() else jax.device_put(layout)
-
-
-def arrange(
-    rows: Any, columns: Any, edges: Any, num_nodes: int, num_edges: int, sizes: Callable[[Any], Sizes]
-) -> SparseLayout:
-    """`sparse_layout` with any `sizes(degrees)`. NumPy entries give a layout of NumPy arrays."""
-    xp: Any = np if isinstance(rows, np.ndarray) else jnp
-    num_entries = len(rows)
-    offsets, order = _by_row(rows, num_nodes)
-    if not num_entries:
-        order, columns, edges = xp.zeros((3, 1), "int32")
-    degrees = xp.diff(offsets)
-
-    head_width, chunk_width, block_size, num_blocks = sizes(degrees)
-
-    def fill(owners: Any, starts: Any, stops: Any, width: int) -> tuple[Any, Any]:
-        if xp is np and len(owners) > _FILLED_ROWS:
-            # In blocks that stay in the cache, and need no memory beside the result.
-            filled = [aligned_empty((len(owners), width), np.int32) for _ in range(2)]
-            for block in (slice(first, first + _FILLED_ROWS) for first in range(0, len(owners), _FILLED_ROWS)):
-                filled[0][block], filled[1][block] = fill(owners[block], starts[block], stops[block], width)
-            return filled[0], filled[1]
-        places = starts[:, None] + xp.arange(width, dtype="int32")
-        used, entries = places < stops[:, None], order.take(places, mode="clip")
-        found = (ids.take(entries, mode="clip") for ids in (columns, edges))
-        return xp.where(used, next(found), owners[:, None]), xp.where(used, next(found), np.int32(num_edges))
-
-    head = fill(xp.arange(num_nodes, dtype="int32"), offsets[:-1], offsets[1:], head_width)
-    chunks_per_row = count_chunks(degrees, head_width, chunk_width)
-    chunk_stops = xp.cumsum(chunks_per_row, dtype="int32")
-    chunks = xp.arange(block_size * num_blocks, dtype="int32")
-    tail_rows = xp.searchsorted(chunk_stops, chunks, side="right").astype("int32")
-    owners = xp.minimum(tail_rows, num_nodes - 1)
-    rank = chunks - (chunk_stops - chunks_per_row)[owners]
-    tail = fill(owners, offsets[owners] + head_width + rank * chunk_width, offsets[owners + 1], chunk_width)
-    used_blocks = -(-chunk_stops[-1] // block_size)
-    return SparseLayout(*head, *tail, tail_rows, used_blocks, num_blocks)
-
-
-def _by_row(rows: Any, num_rows: int) -> tuple[Any, Any]:
-    """Returns where each row starts among the sorted entries, and where each of those stood."""
-    if not isinstance(rows, np.ndarray):
-        rows, order = sorted_stably(rows)
-        return jnp.searchsorted(rows, jnp.arange(num_rows + 1, dtype=rows.dtype)).astype("int32"), order
-    # SciPy's conversion is a stable counting sort.
-    one_each = np.ones(len(rows), bool), rows, np.arange(len(rows) + 1, dtype=np.int32)
-    by_row = scipy.sparse.csr_array(one_each, (len(rows), num_rows + 1)).tocsc()
-    return by_row.indptr[:-1].astype(np.int32, copy=False), by_row.indices
-
-
-def sorted_stably(rows: Any) -> tuple[Any, Any]:
-    """Returns the rows in order, and where each stood."""
-    if not isinstance(rows, np.ndarray):
-        return lax.sort_key_val(rows, jnp.arange(len(rows), dtype=jnp.int32))
-    # NumPy sorts plain numbers with vector instructions, several times as fast as a stable `argsort`.
-    keys = rows.astype(np.int64)
-    keys <<= 32
-    keys |= np.arange(len(rows), dtype=np.uint32)
-    keys.sort()
-    order = keys.astype(np.int32)
-    keys >>= 32
-    return keys.astype(rows.dtype), order
-
-
-def count_chunks(degrees: Any, head_width: int, chunk_width: int) -> Any:
-    return -(-(degrees - head_width).clip(min=0) // chunk_width)
-
-
-def fitted_sizes(degrees: np.ndarray) -> Sizes:
-    distinct, counts = np.unique(degrees, return_counts=True)
-    options = []
-    for head_width in range(1, tuning().max_head_width + 1):
-        for chunk_width in _CHUNK_WIDTHS:
-            chunks = int(counts @ count_chunks(distinct, head_width, chunk_width))
-            cost = len(degrees) * head_width + chunks * (chunk_width + tuning().scatter_cost)
-            options.append((cost, head_width, chunk_width, chunks))
-    _, head_width, chunk_width, chunks = min(options)
-    # Two chunks at least: XLA turns a scatter of one into a slice, and then fuses successive
-    # products into one another, at a cost that is exponential in their number.
-    return head_width, chunk_width, max(chunks, 2), 1
-
-
-def _worst_case_sizes(num_nodes: int, num_entries: int) -> Sizes:
-    # A kNN graph has room for 2k entries a row and fills about 1.5k of them.
-    head_width = int(np.clip(round(0.7 * num_entries / num_nodes), 3, tuning().max_head_width))
-    chunk_width = 8 if head_width >= 7 else 4
-    # With head_width >= chunk_width - 1, a row needs at most degree / chunk_width chunks.
-    capacity = max(num_entries // chunk_width, 2)
-    num_blocks = int(np.clip(capacity // _MIN_BLOCK, 1, _MAX_BLOCKS if tuning().has_cheap_branches else 1))
-    return head_width, chunk_width, -(-capacity // num_blocks), num_blocks

@@ -11,10 +11,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from graphssl_jax._src.base import checks
 from graphssl_jax._src.base.mesh import as_mesh
+from graphssl_jax._src.graph.arranging import arrange
 from graphssl_jax._src.graph.edges import Merge, group_edges, merged_in_place
 from graphssl_jax._src.graph.graph import Graph, both_directions, require_concrete_graph
 from graphssl_jax._src.graph.hosts import Hosts
-from graphssl_jax._src.graph.layout import SparseLayout, arrange, count_chunks, fitted_sizes
+from graphssl_jax._src.graph.layout import SparseLayout
+from graphssl_jax._src.graph.layout_sizes import count_chunks, fitted_sizes
 from graphssl_jax._src.graph.sharded_layout import ShardedLayout, padded_edge_count
 
 _MERGES = get_args(Merge)

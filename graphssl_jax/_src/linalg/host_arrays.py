@@ -11,7 +11,8 @@ from jax import Array
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.sizes import padded, to_device
 from graphssl_jax._src.base.tuning import tuning
-from graphssl_jax._src.graph.layout import SparseLayout, sparse_layout
+from graphssl_jax._src.graph.arranging import sparse_layout
+from graphssl_jax._src.graph.layout import SparseLayout
 
 _MAX_SMALL_ENTRIES = 2**18
 _MAX_SMALL_ROWS = 2**15

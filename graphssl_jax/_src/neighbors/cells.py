@@ -16,7 +16,7 @@ from graphssl_jax._src.base.mesh import map_rows, pad_rows
 from graphssl_jax._src.base.numerics import take
 from graphssl_jax._src.base.programs import program
 from graphssl_jax._src.base.pytree import pytree_dataclass
-from graphssl_jax._src.graph.layout import sorted_stably
+from graphssl_jax._src.base.sorting import sorted_stably
 from graphssl_jax._src.neighbors import distances, selection
 from graphssl_jax._src.neighbors.outliers import usual_centre
 from graphssl_jax._src.neighbors.plan import Plan
